@@ -1,0 +1,4 @@
+gemmd_folder(gemm
+  plan.c
+)
+target_link_libraries(gemm PUBLIC vocabulary)

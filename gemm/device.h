@@ -1,0 +1,20 @@
+// What the planner knows about a device. A back end reports it once; it is plain data.
+#pragma once
+
+#include <stdint.h>
+
+enum device_kind {
+    DEVICE_CPU,
+    DEVICE_CUDA,
+};
+
+struct device_traits {
+    enum device_kind kind;
+    char name[64];
+    unsigned capability;    // CUDA's compute capability: 90 for 9.0
+    unsigned processors;    // SMs, or threads on a CPU
+    unsigned shared_memory; // bytes that one block may ask for
+    uint64_t memory;        // bytes that were free when the back end had started
+    uint64_t slab_multiple; // every slab's size is a multiple of this
+    double bandwidth;       // of its memory, in bytes a microsecond
+};

@@ -1,0 +1,103 @@
+#include "product.h"
+
+#include <string.h>
+
+#include "dtype.h"
+
+static const char *const operand_names[OPERAND_COUNT] = {
+    [OPERAND_A] = "a",
+    [OPERAND_B] = "b",
+    [OPERAND_C] = "c",
+    [OPERAND_D] = "d",
+    [OPERAND_BIAS] = "bias",
+    [OPERAND_SCALE_A] = "scale_a",
+    [OPERAND_SCALE_B] = "scale_b",
+};
+
+static const char *const activation_names[ACTIVATION_COUNT] = {
+    [GEMMD_ACTIVATION_NONE] = "none",
+    [GEMMD_RELU] = "relu",
+    [GEMMD_GELU] = "gelu",
+};
+
+static const char *const route_names[ROUTE_COUNT] = {
+    [GEMMD_ROUTE_AUTO] = "auto",
+    [GEMMD_ROUTE_CPU] = "cpu",
+    [GEMMD_ROUTE_CUBLASLT] = "cublaslt",
+    [GEMMD_ROUTE_PADDED] = "padded",
+    [GEMMD_ROUTE_TMA] = "tma",
+    [GEMMD_ROUTE_REPACK_CUBLASLT] = "repack+cublaslt",
+    [GEMMD_ROUTE_REPACK_TMA] = "repack+tma",
+};
+
+static bool is_zero(struct scalar scalar)
+{
+    return scalar.real == 0 && scalar.imaginary == 0;
+}
+
+bool product_reads(const struct product *product, enum operand operand)
+{
+    if (!view_is_present(&product->operands[operand]) || view_is_empty(&product->d))
+        return false;
+    switch (operand) {
+    case OPERAND_D:
+        return false;
+    case OPERAND_BIAS:
+        return true;
+    case OPERAND_C:
+        return !is_zero(product->beta);
+    default:
+        return product->a.cols > 0 && !is_zero(product->alpha);
+    }
+}
+
+double product_flops(const struct product *product)
+{
+    if (!product_reads(product, OPERAND_A))
+        return 0;
+    const struct view *d = &product->d;
+    double terms = (double)d->batch * (double)d->rows * (double)d->cols * (double)product->a.cols;
+    return terms * (dtype_is_complex(d->dtype) ? 8 : 2);
+}
+
+static bool find_name(const char *const *names, unsigned count, const char *name, unsigned *index)
+{
+    for (*index = 0; *index < count; ++*index) {
+        if (strcmp(name, names[*index]) == 0)
+            return true;
+    }
+    return false;
+}
+
+const char *operand_name(enum operand operand)
+{
+    return operand_names[operand];
+}
+
+const char *activation_name(gemmd_activation activation)
+{
+    return (unsigned)activation < ACTIVATION_COUNT ? activation_names[activation] : "unknown";
+}
+
+bool activation_parse(const char *name, gemmd_activation *activation)
+{
+    unsigned index;
+    if (!find_name(activation_names, ACTIVATION_COUNT, name, &index))
+        return false;
+    *activation = (gemmd_activation)index;
+    return true;
+}
+
+const char *route_name(gemmd_route route)
+{
+    return (unsigned)route < ROUTE_COUNT ? route_names[route] : "unknown";
+}
+
+bool route_parse(const char *name, gemmd_route *route)
+{
+    unsigned index;
+    if (!find_name(route_names, ROUTE_COUNT, name, &index))
+        return false;
+    *route = (gemmd_route)index;
+    return true;
+}

@@ -1,0 +1,58 @@
+// The description of one product, as a client asks for it and as a back end computes it:
+//
+//     D = activation(alpha · scale_a[i] · scale_b[j] · A·B + beta·C + bias[j])
+//
+// It is plain data and owns nothing.
+#pragma once
+
+#include <stdbool.h>
+
+#include "gemmd_types.h"
+#include "view.h"
+
+enum operand {
+    OPERAND_A,
+    OPERAND_B,
+    OPERAND_C,
+    OPERAND_D,
+    OPERAND_BIAS,
+    OPERAND_SCALE_A,
+    OPERAND_SCALE_B,
+    OPERAND_COUNT,
+};
+
+enum {
+    ACTIVATION_COUNT = GEMMD_GELU + 1,
+    ROUTE_COUNT = GEMMD_ROUTE_REPACK_TMA + 1,
+};
+
+struct scalar {
+    double real, imaginary;
+};
+
+// Once it is validated, A is m×k, B is k×n, and C and D are m×n, all with D's batch count (an input
+// that repeats has a batch stride of 0). The bias is 1×n, scale_a 1×1 or 1×m and scale_b 1×1 or
+// 1×n, each contiguous and shared by the whole batch.
+struct product {
+    union {
+        struct {
+            struct view a, b, c, d, bias, scale_a, scale_b;
+        };
+        struct view operands[OPERAND_COUNT];
+    };
+    struct scalar alpha, beta;
+    gemmd_activation activation;
+    gemmd_route route; // forced, unless GEMMD_ROUTE_AUTO
+    bool tf32;
+    bool reproducible;
+};
+
+// BLAS's rules: with k = 0 or alpha = 0 neither A nor B is read, nor C with beta = 0.
+bool product_reads(const struct product *product, enum operand operand);
+double product_flops(const struct product *product);
+
+const char *operand_name(enum operand operand);
+const char *activation_name(gemmd_activation activation);
+bool activation_parse(const char *name, gemmd_activation *activation);
+const char *route_name(gemmd_route route);
+bool route_parse(const char *name, gemmd_route *route);
