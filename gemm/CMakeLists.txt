@@ -1,4 +1,6 @@
 gemmd_folder(gemm
+  overlap.c
   plan.c
+  validate.c
 )
 target_link_libraries(gemm PUBLIC vocabulary)

@@ -16,8 +16,9 @@ struct memory_bounds {
 };
 
 // Checks one view on its own, under the name `operand`. A view that is `written` must not overlap
-// itself.
-bool validate_view(const struct view *view, const struct memory_bounds *memory, bool written,
+// itself. The stride of an extent of 1 means nothing, and is rewritten such that one of the two
+// matrix strides is 1.
+bool validate_view(struct view *view, const struct memory_bounds *memory, bool written,
                    const char *operand, struct error *error);
 
 // Gives a product that came without a D a packed, row-major one at offset 0, of `dtype` or, if that
