@@ -1,0 +1,85 @@
+// What a client can ask, and the one codec for it. docs/protocol.md gives the meaning.
+//
+// A request owns nothing: once decoded, its data and names point into the frame.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "frame.h"
+#include "operand.h"
+#include "vocabulary/product.h"
+
+enum {
+    PROTOCOL_VERSION = 1,
+    REQUEST_MAX_PRIORITY = 10, // and its negative is the least
+};
+
+enum op {
+    OP_HELLO,
+    OP_GEMM,
+    OP_EXPLAIN,
+    OP_COPY,
+    OP_ATTACH,
+    OP_ALLOCATE,
+    OP_FREE,
+    OP_CLEAR,
+    OP_PUBLISH,
+    OP_OPEN,
+    OP_LIST,
+    OP_REMOVE,
+    OP_CANCEL,
+    OP_STATUS,
+    OP_COUNT,
+};
+
+// The comments name the operations that take each field. The others leave it at its default.
+struct request {
+    enum op op;
+    uint64_t id; // never 0
+
+    uint64_t version; // hello
+    bool has_device;  // hello, allocate
+    uint64_t device;  // an index into the daemon's list
+
+    // gemm, explain. A copy has `from` in the place of A and `to` in the place of D.
+    struct operand_spec operands[OPERAND_COUNT];
+    struct scalar alpha, beta;
+    gemmd_activation activation;
+    gemmd_dtype out_dtype;
+    gemmd_route route;
+    bool tf32, reproducible;
+
+    int priority;         // gemm, explain, copy
+    uint64_t deadline_us; // likewise; counted from its arrival, and 0 for none
+    bool panels;          // likewise
+
+    uint64_t size;        // attach; allocate, if there is no layout
+    struct layout layout; // allocate: a matrix, if the rank is not 0. It has no strides
+    bool column_major;    // allocate
+    bool exportable;      // allocate
+
+    uint64_t buffer;   // free, clear, publish
+    struct bytes name; // publish, open, remove; it passed operand_check_name
+    bool shared;       // publish
+    uint64_t target;   // cancel
+};
+
+struct unpacker;
+
+const char *request_op_name(enum op op);
+const char *request_operand_name(enum op op, enum operand operand); // its key
+
+void request_init(struct request *request, enum op op, uint64_t id); // all else at its default
+// Queues one frame. `descriptor` is attach's memfd, which stays the caller's, and otherwise -1.
+bool request_encode(struct frame_writer *writer, const struct request *request, int descriptor,
+                    struct error *error);
+
+// Refuses unknown, repeated, missing and mistyped keys, and a descriptor with any operation but
+// attach, or attach without one. The stream can go on after a failure: `id` is then the request's
+// if it had a sound one, else 0, and the D operand is as decoded if it is sound, else absent.
+bool request_decode(struct unpacker *unpacker, const struct frame *frame, struct request *request,
+                    struct error *error);
+
+// The options of a gemm or an explain, with every view absent: operand_resolve makes those.
+void request_product(const struct request *request, struct product *product);

@@ -1,0 +1,28 @@
+// Turns a frame's body into msgpack objects, having checked it first: msgpack-c allocates whatever
+// a header claims, so five bytes could ask for 128 GiB.
+//
+// An unpacker owns the objects until its next use, and their strings and bytes point into the
+// frame. One unpacker can serve all the connections of a thread.
+#pragma once
+
+#include <msgpack.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "frame.h"
+#include "vocabulary/error.h"
+
+enum {
+    UNPACK_MAX_DEPTH = 8,
+    UNPACK_STEADY_VALUES = 512, // so many keys and values are unpacked with no allocation
+};
+
+struct unpacker;
+
+struct unpacker *unpack_create(void); // NULL without memory
+void unpack_destroy(struct unpacker *unpacker);
+
+// The body must be exactly one map. Too much nesting or too many values is GEMMD_LIMIT_EXCEEDED,
+// anything else GEMMD_PROTOCOL_ERROR.
+bool unpack_frame(struct unpacker *unpacker, const struct frame *frame, size_t max_values,
+                  msgpack_object *root, struct error *error);
