@@ -20,6 +20,8 @@ if(GEMMD_PROGRAMS)
   add_subdirectory(gemm)
 endif()
 
+include(cmake/install.cmake)
+
 if(GEMMD_TESTS)
   # The objects go elsewhere, so that tests/ in the build folder holds only what runs.
   add_subdirectory(tests test-objects)

@@ -10,4 +10,13 @@ function(gemmd_folder target)
 
   add_library(${target} STATIC ${ARGN})
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${headers}>)
+
+  file(GLOB sources CONFIGURE_DEPENDS *.c *.h *.cu *.cuh)
+  add_custom_command(OUTPUT ${target}.checked
+    COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} -DROOT=${PROJECT_SOURCE_DIR}
+            -P ${PROJECT_SOURCE_DIR}/cmake/check-includes.cmake
+    COMMAND ${CMAKE_COMMAND} -E touch ${target}.checked
+    DEPENDS ${sources}
+    COMMENT "Checking the includes of ${target}")
+  target_sources(${target} PRIVATE ${target}.checked)
 endfunction()
