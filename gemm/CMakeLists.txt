@@ -4,3 +4,4 @@ gemmd_folder(gemm
   validate.c
 )
 target_link_libraries(gemm PUBLIC vocabulary)
+add_subdirectory(cpu)

@@ -79,7 +79,6 @@ static void add_term(struct search *search, int64_t stride, int64_t low, int64_t
 }
 
 // Whether the terms from `first` on can sum to a value in the window.
-// NOLINTNEXTLINE(misc-no-recursion): MAX_TERMS bounds the depth.
 static enum overlap reach(struct search *search, unsigned first, struct range window)
 {
     if (first == search->count)

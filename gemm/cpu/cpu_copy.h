@@ -1,0 +1,8 @@
+// Copies between views in host memory.
+#pragma once
+
+#include "vocabulary/view.h"
+
+// The views have one shape and do not overlap; their types and orders may differ. If `to` is
+// padded, its padding is zeroed.
+void cpu_copy(const struct view *to, const struct view *from);
