@@ -1,0 +1,100 @@
+"""What the Python tests share: the build under test, and real daemons from it."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("GEMMD_BUILD", ROOT / "build")).resolve()
+DEVICE = os.environ.get("GEMMD_TEST_DEVICE", "cpu")
+PATIENCE_S = 120
+
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
+# No test may reach a daemon that it did not start.
+os.environ["GEMMD_SOCKET"] = str(BUILD / "no-daemon-here")
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited in vain until {what}"
+        time.sleep(0.005)
+    return value
+
+
+def run(*command, check=True, **options):
+    """Runs a command to its end. If it fails, so does the test, with all that it printed."""
+    options.setdefault("timeout", 5 * PATIENCE_S)
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    if check:
+        assert result.returncode == 0, f"{command}:\n{result.stdout}\n{result.stderr}"
+    return result
+
+
+class Daemon:
+    def __init__(self, *arguments, path=None):
+        # Not under pytest's own folders, whose paths can be too long for a socket.
+        self._folder = tempfile.TemporaryDirectory(prefix="gemmd-")
+        self.socket = path or f"{self._folder.name}/socket"
+        self.env = {**os.environ, "GEMMD_SOCKET": self.socket}
+        command = [BUILD / "bin/gemmd", "--socket", self.socket, "--device", DEVICE, *arguments]
+        self.process = subprocess.Popen(command)
+        try:
+            wait_until(self._answers, "the daemon listens")
+        except BaseException:
+            self.stop()
+            raise
+
+    def _answers(self):
+        assert self.process.poll() is None, "the daemon ended as it started"
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(self.socket) == 0
+
+    def status(self):
+        return json.loads(run(BUILD / "bin/gemmctl", "status", "--json", env=self.env).stdout)
+
+    def completed(self):
+        return self.status()["jobs"]["completed"]
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            self.process.wait(PATIENCE_S)
+        finally:
+            self.process.kill()
+            self._folder.cleanup()
+
+
+@pytest.fixture(scope="session")
+def build():
+    return BUILD
+
+
+@pytest.fixture(scope="module")
+def daemon():
+    """One daemon for the tests of a file that leave it running."""
+    shared = Daemon()
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture
+def start_daemon():
+    """Starts daemons of the test's own, with any further arguments."""
+    daemons = []
+
+    def start(*arguments, path=None):
+        daemons.append(Daemon(*arguments, path=path))
+        return daemons[-1]
+
+    yield start
+    for started in daemons:
+        started.stop()
