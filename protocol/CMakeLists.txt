@@ -1,1 +1,19 @@
 add_subdirectory(vocabulary)
+
+gemmd_folder(protocol
+  field.c
+  frame_reader.c
+  frame_writer.c
+  operand.c
+  operand_codec.c
+  pack.c
+  reply_decode.c
+  reply_encode.c
+  request.c
+  request_decode.c
+  request_encode.c
+  socket_path.c
+  unpack.c
+  utf8.c
+)
+target_link_libraries(protocol PUBLIC vocabulary PkgConfig::msgpack)

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "vocabulary/error.h"
 
@@ -72,7 +73,17 @@ struct frame_writer {
 
 void frame_writer_destroy(struct frame_writer *writer);
 void frame_writer_begin(struct frame_writer *writer);
-void frame_writer_append(struct frame_writer *writer, const void *bytes, size_t size);
+bool frame_writer_grow(struct frame_writer *writer, size_t size); // for frame_writer_append
+
+// Inline, since a request is some dozens of these, most of one byte.
+static inline void frame_writer_append(struct frame_writer *writer, const void *bytes, size_t size)
+{
+    if (size == 0 || (size > writer->capacity - writer->end && !frame_writer_grow(writer, size)))
+        return;
+    memcpy(writer->bytes + writer->end, bytes, size);
+    writer->end += size;
+}
+
 // Ends the frame, with a duplicate of `descriptor` unless that is -1. On failure the frame is
 // dropped whole, and the earlier ones stay.
 bool frame_writer_end(struct frame_writer *writer, int descriptor, struct error *error);

@@ -28,5 +28,6 @@ void pack_int(struct pack *scope, const char *key, int64_t value);
 void pack_double(struct pack *scope, const char *key, double value);
 // Bytes that are not UTF-8, as in a message that was cut short, become question marks.
 void pack_string(struct pack *scope, const char *key, const char *text);
+void pack_text(struct pack *scope, const char *key, const char *text, size_t size); // likewise
 void pack_bytes(struct pack *scope, const char *key, const void *bytes, size_t size);
 void pack_uints(struct pack *scope, const char *key, const uint64_t *values, size_t count);

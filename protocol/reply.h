@@ -49,6 +49,7 @@ enum reply_kind {
     REPLY_FAILURE, // code, message
     REPLY_CHUNK,   // offset, data
     REPLY_PANEL,   // panel
+    REPLY_UNKNOWN, // decoded only: an interim reply from a later release
 };
 
 struct msgpack_object;

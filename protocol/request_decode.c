@@ -1,0 +1,281 @@
+#include "request.h"
+
+#include <string.h>
+
+#include "field.h"
+#include "operand_codec.h"
+#include "unpack.h"
+
+// The keys of a steady request come first, since they are searched in order.
+enum key {
+    KEY_OP,
+    KEY_ID,
+    KEY_A, // the operands, in the order of enum operand
+    KEY_B,
+    KEY_C,
+    KEY_D,
+    KEY_BIAS,
+    KEY_SCALE_A,
+    KEY_SCALE_B,
+    KEY_ALPHA,
+    KEY_BETA,
+    KEY_ACTIVATION,
+    KEY_OUT_DTYPE,
+    KEY_ROUTE,
+    KEY_TF32,
+    KEY_REPRODUCIBLE,
+    KEY_PRIORITY,
+    KEY_DEADLINE,
+    KEY_PANELS,
+    KEY_FROM,
+    KEY_TO,
+    KEY_VERSION,
+    KEY_DEVICE,
+    KEY_SIZE,
+    KEY_DTYPE,
+    KEY_SHAPE,
+    KEY_COLUMN_MAJOR,
+    KEY_EXPORTABLE,
+    KEY_BUFFER,
+    KEY_NAME,
+    KEY_SHARED,
+    KEY_TARGET,
+    KEY_COUNT,
+};
+
+_Static_assert((int)KEY_COUNT <= (int)FIELD_MAX_KEYS, "a set of keys is one word");
+_Static_assert(KEY_SCALE_B - KEY_A == OPERAND_SCALE_B, "the operands' keys are in their order");
+
+static const struct bytes keys[KEY_COUNT] = {
+    [KEY_OP] = FIELD_KEY("op"),
+    [KEY_ID] = FIELD_KEY("id"),
+    [KEY_A] = FIELD_KEY("a"),
+    [KEY_B] = FIELD_KEY("b"),
+    [KEY_C] = FIELD_KEY("c"),
+    [KEY_D] = FIELD_KEY("d"),
+    [KEY_BIAS] = FIELD_KEY("bias"),
+    [KEY_SCALE_A] = FIELD_KEY("scale_a"),
+    [KEY_SCALE_B] = FIELD_KEY("scale_b"),
+    [KEY_ALPHA] = FIELD_KEY("alpha"),
+    [KEY_BETA] = FIELD_KEY("beta"),
+    [KEY_ACTIVATION] = FIELD_KEY("activation"),
+    [KEY_OUT_DTYPE] = FIELD_KEY("out_dtype"),
+    [KEY_ROUTE] = FIELD_KEY("route"),
+    [KEY_TF32] = FIELD_KEY("tf32"),
+    [KEY_REPRODUCIBLE] = FIELD_KEY("reproducible"),
+    [KEY_PRIORITY] = FIELD_KEY("priority"),
+    [KEY_DEADLINE] = FIELD_KEY("deadline_us"),
+    [KEY_PANELS] = FIELD_KEY("panels"),
+    [KEY_FROM] = FIELD_KEY("from"),
+    [KEY_TO] = FIELD_KEY("to"),
+    [KEY_VERSION] = FIELD_KEY("version"),
+    [KEY_DEVICE] = FIELD_KEY("device"),
+    [KEY_SIZE] = FIELD_KEY("size"),
+    [KEY_DTYPE] = FIELD_KEY("dtype"),
+    [KEY_SHAPE] = FIELD_KEY("shape"),
+    [KEY_COLUMN_MAJOR] = FIELD_KEY("column_major"),
+    [KEY_EXPORTABLE] = FIELD_KEY("exportable"),
+    [KEY_BUFFER] = FIELD_KEY("buffer"),
+    [KEY_NAME] = FIELD_KEY("name"),
+    [KEY_SHARED] = FIELD_KEY("shared"),
+    [KEY_TARGET] = FIELD_KEY("target"),
+};
+
+#define BIT(key) (UINT64_C(1) << (key))
+#define RANGE(first, last) (BIT((last) + 1) - BIT(first))
+
+static const struct {
+    uint64_t required, optional;
+} grammar[OP_COUNT] = {
+    [OP_HELLO] = {BIT(KEY_VERSION), BIT(KEY_DEVICE)},
+    [OP_GEMM] = {BIT(KEY_A) | BIT(KEY_B), RANGE(KEY_C, KEY_PANELS)},
+    [OP_EXPLAIN] = {BIT(KEY_A) | BIT(KEY_B), RANGE(KEY_C, KEY_PANELS)},
+    [OP_COPY] = {BIT(KEY_FROM), BIT(KEY_TO) | RANGE(KEY_PRIORITY, KEY_PANELS)},
+    [OP_ATTACH] = {BIT(KEY_SIZE), 0},
+    [OP_ALLOCATE] = {0, RANGE(KEY_DEVICE, KEY_EXPORTABLE)},
+    [OP_FREE] = {BIT(KEY_BUFFER), 0},
+    [OP_CLEAR] = {BIT(KEY_BUFFER), 0},
+    [OP_PUBLISH] = {BIT(KEY_BUFFER) | BIT(KEY_NAME), BIT(KEY_SHARED)},
+    [OP_OPEN] = {BIT(KEY_NAME), 0},
+    [OP_REMOVE] = {BIT(KEY_NAME), 0},
+    [OP_CANCEL] = {BIT(KEY_TARGET), 0},
+};
+
+static bool decode_envelope(const struct fields *fields, struct request *request,
+                            struct error *error)
+{
+    char name[FIELD_WORD_SIZE];
+    if (!field_require(fields, BIT(KEY_ID), error) ||
+        !field_uint(fields, KEY_ID, &request->id, error) ||
+        (request->id == 0 && !field_refuse(fields, KEY_ID, error, "must not be 0")) ||
+        !field_require(fields, BIT(KEY_OP), error) ||
+        !field_word(fields, KEY_OP, name, sizeof name, error)) {
+        error->code = GEMMD_PROTOCOL_ERROR;
+        return false;
+    }
+    for (enum op op = 0; op < OP_COUNT; op++) {
+        if (strcmp(name, request_op_name(op)) == 0) {
+            request->op = op;
+            return true;
+        }
+    }
+    return error_set(error, GEMMD_UNSUPPORTED, "op: there is no operation \"%s\"", name);
+}
+
+static bool check_keys(const struct fields *fields, enum op op, struct error *error)
+{
+    uint64_t foreign =
+        fields->present & ~(RANGE(KEY_OP, KEY_ID) | grammar[op].required | grammar[op].optional);
+    if (foreign != 0)
+        return error_set(error, GEMMD_INVALID_ARGUMENT, "request: %s has no key \"%s\"",
+                         request_op_name(op), keys[__builtin_ctzll(foreign)].start);
+    return field_refuse_strays(fields, error) &&
+           field_require(fields, (uint32_t)grammar[op].required, error);
+}
+
+static bool decode_operand(const struct fields *fields, unsigned key, struct request *request,
+                           enum operand operand, struct error *error)
+{
+    if (!field_has(fields, key))
+        return true;
+    struct operand_spec *spec = &request->operands[operand];
+    if (!operand_decode(fields->values[key], keys[key].start, spec, error))
+        return false;
+    if (spec->memory == MEMORY_IMAGINED && request->op != OP_EXPLAIN) {
+        spec->memory = MEMORY_ABSENT;
+        return field_refuse(fields, key, error, "needs one of data, buffer and name");
+    }
+    if (spec->memory == MEMORY_INLINE && operand == OPERAND_D) {
+        spec->memory = MEMORY_ABSENT;
+        return field_refuse(fields, key, error,
+                            "cannot be inline: leave it out, and the result comes in chunks");
+    }
+    return true;
+}
+
+// This comes before all else that can fail, so that a refused job can spoil its output.
+static bool decode_output(const struct fields *fields, struct request *request, struct error *error)
+{
+    if (request->op == OP_COPY)
+        return decode_operand(fields, KEY_TO, request, OPERAND_D, error);
+    return (request->op != OP_GEMM && request->op != OP_EXPLAIN) ||
+           decode_operand(fields, KEY_D, request, OPERAND_D, error);
+}
+
+static bool decode_scalar(const struct fields *fields, unsigned key, struct scalar *scalar,
+                          struct error *error)
+{
+    if (!field_has(fields, key) || field_is_number(fields->values[key], &scalar->real))
+        return true;
+    const msgpack_object *pair = fields->values[key];
+    return (pair->type == MSGPACK_OBJECT_ARRAY && pair->via.array.size == 2 &&
+            field_is_number(&pair->via.array.ptr[0], &scalar->real) &&
+            field_is_number(&pair->via.array.ptr[1], &scalar->imaginary)) ||
+           field_refuse(fields, key, error, "must be a number, or [real, imaginary]");
+}
+
+static bool decode_choices(const struct fields *fields, struct request *request,
+                           struct error *error)
+{
+    char word[FIELD_WORD_SIZE];
+    if (!field_word(fields, KEY_ACTIVATION, word, sizeof word, error))
+        return false;
+    if (field_has(fields, KEY_ACTIVATION) && !activation_parse(word, &request->activation))
+        return field_refuse(fields, KEY_ACTIVATION, error, "must be none, relu or gelu, not \"%s\"",
+                            word);
+    if (!field_word(fields, KEY_ROUTE, word, sizeof word, error))
+        return false;
+    if (field_has(fields, KEY_ROUTE) && !route_parse(word, &request->route))
+        return field_refuse(fields, KEY_ROUTE, error,
+                            "must be auto, cpu, cublaslt, padded, tma, repack+cublaslt or "
+                            "repack+tma, not \"%s\"",
+                            word);
+    return true;
+}
+
+static bool decode_schedule(const struct fields *fields, struct request *request,
+                            struct error *error)
+{
+    return field_int(fields, KEY_PRIORITY, REQUEST_MAX_PRIORITY, &request->priority, error) &&
+           field_uint(fields, KEY_DEADLINE, &request->deadline_us, error) &&
+           field_bool(fields, KEY_PANELS, &request->panels, error);
+}
+
+static bool decode_product(const struct fields *fields, struct request *request,
+                           struct error *error)
+{
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        if (operand != OPERAND_D &&
+            !decode_operand(fields, KEY_A + operand, request, operand, error))
+            return false;
+    }
+    if (field_has(fields, KEY_D) && field_has(fields, KEY_OUT_DTYPE))
+        return field_refuse(fields, KEY_OUT_DTYPE, error, "goes only with a request that has no d");
+    return decode_scalar(fields, KEY_ALPHA, &request->alpha, error) &&
+           decode_scalar(fields, KEY_BETA, &request->beta, error) &&
+           decode_choices(fields, request, error) &&
+           field_dtype(fields, KEY_OUT_DTYPE, &request->out_dtype, error) &&
+           field_bool(fields, KEY_TF32, &request->tf32, error) &&
+           field_bool(fields, KEY_REPRODUCIBLE, &request->reproducible, error) &&
+           decode_schedule(fields, request, error);
+}
+
+static bool check_allocate(const struct fields *fields, struct error *error)
+{
+    bool is_matrix = fields->present & RANGE(KEY_DTYPE, KEY_COLUMN_MAJOR);
+    if (is_matrix == field_has(fields, KEY_SIZE))
+        return error_set(error, GEMMD_INVALID_ARGUMENT,
+                         "request: allocate takes either size, or dtype and shape");
+    return !is_matrix || field_require(fields, BIT(KEY_DTYPE) | BIT(KEY_SHAPE), error);
+}
+
+// Every operation that is no job. check_keys has refused what does not belong.
+static bool decode_control(const struct fields *fields, struct request *request,
+                           struct error *error)
+{
+    struct layout *layout = &request->layout;
+    request->has_device = field_has(fields, KEY_DEVICE);
+    return (request->op != OP_ALLOCATE || check_allocate(fields, error)) &&
+           field_uint(fields, KEY_VERSION, &request->version, error) &&
+           field_uint(fields, KEY_DEVICE, &request->device, error) &&
+           field_uint(fields, KEY_SIZE, &request->size, error) &&
+           field_dtype(fields, KEY_DTYPE, &layout->dtype, error) &&
+           field_extents(fields, KEY_SHAPE, layout->shape, &layout->rank, error) &&
+           field_bool(fields, KEY_COLUMN_MAJOR, &request->column_major, error) &&
+           field_bool(fields, KEY_EXPORTABLE, &request->exportable, error) &&
+           field_uint(fields, KEY_BUFFER, &request->buffer, error) &&
+           field_text(fields, KEY_NAME, &request->name, error) &&
+           (!field_has(fields, KEY_NAME) || operand_check_name(request->name, "name", error)) &&
+           field_bool(fields, KEY_SHARED, &request->shared, error) &&
+           field_uint(fields, KEY_TARGET, &request->target, error);
+}
+
+static bool check_descriptor(const struct frame *frame, enum op op, struct error *error)
+{
+    return frame->has_descriptor == (op == OP_ATTACH) ||
+           error_set(error, GEMMD_INVALID_ARGUMENT, "request: %s %s descriptor",
+                     request_op_name(op), op == OP_ATTACH ? "needs a" : "takes no");
+}
+
+bool request_decode(struct unpacker *unpacker, const struct frame *frame, struct request *request,
+                    struct error *error)
+{
+    request_init(request, OP_HELLO, 0);
+    msgpack_object root;
+    struct fields fields;
+    if (!unpack_frame(unpacker, frame, UNPACK_STEADY_VALUES, &root, error) ||
+        !field_collect(&fields, &root, NULL, keys, KEY_COUNT, error) ||
+        !decode_envelope(&fields, request, error) || !decode_output(&fields, request, error) ||
+        !check_keys(&fields, request->op, error) || !check_descriptor(frame, request->op, error))
+        return false;
+    switch (request->op) {
+    case OP_GEMM:
+    case OP_EXPLAIN:
+        return decode_product(&fields, request, error);
+    case OP_COPY:
+        return decode_operand(&fields, KEY_FROM, request, OPERAND_A, error) &&
+               decode_schedule(&fields, request, error);
+    default:
+        return decode_control(&fields, request, error);
+    }
+}

@@ -1,0 +1,116 @@
+// Only what differs from its default is sent.
+#include "request.h"
+
+#include "operand_codec.h"
+#include "pack.h"
+#include "vocabulary/dtype.h"
+
+static void encode_flag(struct pack *map, const char *key, bool flag)
+{
+    if (flag)
+        pack_bool(map, key, true);
+}
+
+static void encode_scalar(struct pack *map, const char *key, struct scalar scalar, double usual)
+{
+    if (scalar.imaginary != 0) {
+        struct pack parts = pack_array(map, key);
+        pack_double(&parts, NULL, scalar.real);
+        pack_double(&parts, NULL, scalar.imaginary);
+        pack_close(&parts);
+    } else if (scalar.real != usual) {
+        pack_double(map, key, scalar.real);
+    }
+}
+
+static void encode_job(struct pack *map, const struct request *request)
+{
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        const struct operand_spec *spec = &request->operands[operand];
+        if (spec->memory != MEMORY_ABSENT)
+            operand_encode(map, request_operand_name(request->op, operand), spec);
+    }
+    if (request->priority != 0)
+        pack_int(map, "priority", request->priority);
+    if (request->deadline_us != 0)
+        pack_uint(map, "deadline_us", request->deadline_us);
+    encode_flag(map, "panels", request->panels);
+}
+
+static void encode_product(struct pack *map, const struct request *request)
+{
+    encode_job(map, request);
+    encode_scalar(map, "alpha", request->alpha, 1);
+    encode_scalar(map, "beta", request->beta, 0);
+    if (request->activation != GEMMD_ACTIVATION_NONE)
+        pack_string(map, "activation", activation_name(request->activation));
+    if (request->out_dtype != GEMMD_DTYPE_NONE)
+        pack_string(map, "out_dtype", dtype_name(request->out_dtype));
+    if (request->route != GEMMD_ROUTE_AUTO)
+        pack_string(map, "route", route_name(request->route));
+    encode_flag(map, "tf32", request->tf32);
+    encode_flag(map, "reproducible", request->reproducible);
+}
+
+static void encode_allocate(struct pack *map, const struct request *request)
+{
+    if (request->layout.rank == 0)
+        pack_uint(map, "size", request->size);
+    else
+        operand_encode_layout(map, &request->layout);
+    encode_flag(map, "column_major", request->column_major);
+    encode_flag(map, "exportable", request->exportable);
+}
+
+static void encode_arguments(struct pack *map, const struct request *request)
+{
+    switch (request->op) {
+    case OP_HELLO:
+        pack_uint(map, "version", request->version);
+        break;
+    case OP_GEMM:
+    case OP_EXPLAIN:
+        encode_product(map, request);
+        break;
+    case OP_COPY:
+        encode_job(map, request);
+        break;
+    case OP_ATTACH:
+        pack_uint(map, "size", request->size);
+        break;
+    case OP_ALLOCATE:
+        encode_allocate(map, request);
+        break;
+    case OP_FREE:
+    case OP_CLEAR:
+        pack_uint(map, "buffer", request->buffer);
+        break;
+    case OP_PUBLISH:
+        pack_uint(map, "buffer", request->buffer);
+        pack_text(map, "name", request->name.start, request->name.size);
+        encode_flag(map, "shared", request->shared);
+        break;
+    case OP_OPEN:
+    case OP_REMOVE:
+        pack_text(map, "name", request->name.start, request->name.size);
+        break;
+    case OP_CANCEL:
+        pack_uint(map, "target", request->target);
+        break;
+    default:
+        break;
+    }
+}
+
+bool request_encode(struct frame_writer *writer, const struct request *request, int descriptor,
+                    struct error *error)
+{
+    struct pack map = pack_root(writer);
+    pack_string(&map, "op", request_op_name(request->op));
+    pack_uint(&map, "id", request->id);
+    encode_arguments(&map, request);
+    if (request->has_device)
+        pack_uint(&map, "device", request->device);
+    pack_close(&map);
+    return frame_writer_end(writer, descriptor, error);
+}

@@ -1,0 +1,36 @@
+#include "utf8.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// The length of the multibyte character at `bytes`, or 0 if there is none.
+static size_t character_length(const unsigned char *bytes, size_t size)
+{
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
+        return 0;
+    size_t length = bytes[0] < 0xe0 ? 2 : bytes[0] < 0xf0 ? 3 : 4;
+    if (length > size)
+        return 0;
+    uint32_t point = bytes[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (bytes[i] & 0x3fU);
+    }
+    bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point >= least[length] && point <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+size_t utf8_valid_prefix(const char *text, size_t size)
+{
+    const unsigned char *bytes = (const unsigned char *)text;
+    size_t at = 0;
+    while (at < size) {
+        size_t length = bytes[at] < 0x80 ? 1 : character_length(bytes + at, size - at);
+        if (length == 0)
+            break;
+        at += length;
+    }
+    return at;
+}
