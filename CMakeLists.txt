@@ -18,6 +18,7 @@ add_subdirectory(protocol)
 
 if(GEMMD_PROGRAMS)
   add_subdirectory(gemm)
+  add_subdirectory(client/gemmctl)
 endif()
 
 include(cmake/install.cmake)

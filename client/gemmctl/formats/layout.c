@@ -1,0 +1,275 @@
+#include "layout.h"
+
+#include <inttypes.h>
+
+#include "survey.h"
+
+// The surveyed rows, split into those above the numbers and the rest.
+struct split {
+    const struct source *source;
+    const struct survey *survey;
+    const struct row_summary *body, *end;
+    const struct row_summary *header; // the last row above the body that is not empty, or NULL
+    uint64_t width;
+};
+
+// What the first cells of some rows have in common.
+struct first_column {
+    bool named;  // they are names, though one of them may happen to be NA
+    bool quoted; // they are in quotes and the cells beside them are not, as R writes row names
+    bool empty;
+    bool counts_up; // there are several, from 0 or 1
+};
+
+static struct first_column first_column(const struct row_summary *rows,
+                                        const struct row_summary *end)
+{
+    size_t count = 0, names = 0, missing = 0, quoted = 0, empty = 0, counted = 0;
+    double from = rows < end ? rows->first_value.parts[0] : 0;
+    for (const struct row_summary *row = rows; row < end; row++) {
+        if (row->filled == 0)
+            continue;
+        bool is_number = row->first_kind == CELL_NUMBER;
+        names += row->first_kind == CELL_NAME;
+        missing += is_number && row->first_value.spelling.is_special;
+        quoted += row->first_is_quoted && row->quoted == 0 && row->cells > 1;
+        empty += row->first_kind == CELL_EMPTY;
+        counted += is_number && row->first_value.spelling.is_integer &&
+                   row->first_value.parts[0] == from + (double)count;
+        count++;
+    }
+    return (struct first_column){
+        .named = names > missing + empty && names + missing + empty == count,
+        .quoted = count > 0 && quoted == count,
+        .empty = count > 0 && empty == count,
+        .counts_up = count > 1 && counted == count && (from == 0 || from == 1),
+    };
+}
+
+static int quoted_length(const struct row_summary *row)
+{
+    return text_quoted_length((struct text){row->start.at, row->start.end});
+}
+
+// The count of cells that most rows with numbers have; of equals, the later, since a title is
+// first.
+static uint64_t usual_width(const struct survey *survey)
+{
+    uint64_t width = 0;
+    size_t most = 0;
+    for (size_t i = 0; i < survey->count; i++) {
+        size_t alike = 0;
+        for (size_t j = 0; j <= i; j++)
+            alike += survey->rows[j].cells == survey->rows[i].cells &&
+                     survey_row_is_numeric(&survey->rows[j]);
+        if (alike >= most) {
+            most = alike;
+            width = survey->rows[i].cells;
+        }
+    }
+    return width;
+}
+
+// Whether a row above the numbers is surely none of them: a title, a heading or a remark.
+static bool is_preamble(const struct split *split, const struct row_summary *row)
+{
+    uint64_t names = row->names + (row->first_kind == CELL_NAME);
+    uint64_t numbers = row->numbers + (row->first_kind == CELL_NUMBER);
+    if (row->filled == 0)
+        return !split->source->options.empty_as_nan;
+    if (names == 0)
+        return false;
+    if (numbers == 0)
+        return row->names > 0 || row->garbled == 0 || row->cells != split->width;
+    // What remains has words and numbers, like "Run 3". Among named rows that is a row.
+    if (survey_row_is_numeric(row) && first_column(row + 1, split->end).named)
+        return false;
+    bool is_prose = row->first_kind == CELL_NAME || names > numbers;
+    return is_prose && names >= numbers && row->cells != split->width;
+}
+
+// A first row that holds numbers, and yet may be the header.
+static bool judge_first_row(const struct split *split, bool *is_header)
+{
+    const struct source *source = split->source;
+    const struct row_summary *row = split->body, *next = row + 1;
+    *is_header = false;
+    if (next == split->end)
+        return true;
+    struct first_column below = first_column(next, split->end);
+    bool from_zero = row->counts_up && row->second == 0;
+    bool all_quoted =
+        row->first_is_quoted && row->quoted == row->cells - 1 && next->quoted < next->numbers;
+    bool next_has_integers = next->integers > 0 || next->first_value.spelling.is_integer;
+    bool in_doubt = all_quoted;
+
+    if (row->first_kind == CELL_EMPTY && !below.empty) {
+        // pandas and R leave the corner above the row names empty.
+        *is_header = from_zero || all_quoted || below.named || row->names > 0;
+        in_doubt = source->options.row_names != CHOICE_NO;
+    } else if (all_quoted && below.quoted && row->cells + 1 == next->cells) {
+        *is_header = true;
+    } else if (row->first_kind == CELL_NAME && below.named) {
+        in_doubt |= row->counts_up && row->cells > 2 && (next->integers == 0 || row->second > 1000);
+    } else if (row->first_value.spelling.is_integer && row->first_value.parts[0] == 0 &&
+               (row->cells == 1 || (row->counts_up && row->second == 1))) {
+        // 0,1,2 is what pandas calls columns that have no names. It writes no float as an integer.
+        in_doubt |= !next_has_integers && row->cells > 1;
+        if (!in_doubt && (row->cells > 1 || !next_has_integers))
+            source_notice(source,
+                          "line %" PRIu64 " is read as numbers; if it is a header, give "
+                          "--header",
+                          row->start.line);
+    }
+    if (in_doubt && !*is_header)
+        return source_refuse(source,
+                             "line %" PRIu64 " ('%.*s') may be a header or a row of the matrix%s; "
+                             "give --header or --no-header",
+                             row->start.line, quoted_length(row), row->start.at,
+                             row->first_kind == CELL_EMPTY ? " with an empty cell in column 1"
+                                                           : "");
+    return true;
+}
+
+static bool has_full_header(const struct split *split)
+{
+    return split->header && split->header->cells == split->width &&
+           (split->header->filled > 1 || split->width == 1);
+}
+
+static bool skip_preamble(struct split *split)
+{
+    enum choice choice = split->source->options.header;
+    for (; split->body < split->end && is_preamble(split, split->body); split->body++) {
+        if (split->body->filled == 0)
+            continue;
+        if (choice == CHOICE_NO && split->body->filled == split->width)
+            break;
+        split->header = split->body;
+    }
+    if (split->body == split->end || choice == CHOICE_NO || has_full_header(split))
+        return true;
+
+    bool is_header = choice == CHOICE_YES;
+    if (is_header && split->header && split->header->cells + 1 == split->width)
+        is_header = !survey_row_is_numeric(split->body);
+    if (choice == CHOICE_GUESS && !judge_first_row(split, &is_header))
+        return false;
+    if (is_header)
+        split->header = split->body++;
+    return true;
+}
+
+static bool names_an_index(struct text heading)
+{
+    static const char *const words[] = {"id", "index", "idx", "row", "no", "no.", "nr", "#"};
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        if (text_equals(heading, words[i]))
+            return true;
+    }
+    return false;
+}
+
+static bool judge_first_column(const struct split *split, bool *row_names)
+{
+    const struct row_summary *header = split->header, *body = split->body;
+    struct first_column column = first_column(body, split->end);
+    bool is_full = has_full_header(split);
+    // R writes no heading above the row names.
+    bool is_short = header && header->filled + 1 == body->cells && header->cells < body->cells &&
+                    body->filled == body->cells;
+    bool is_sure = is_full || is_short;
+    bool in_doubt = false;
+
+    if (is_full &&
+        (header->first_kind == CELL_EMPTY || text_equals(header->first.text, "Unnamed: 0"))) {
+        *row_names = true;
+    } else if (column.named || column.quoted) {
+        *row_names = is_sure || (column.named ? body + 1 < split->end : column.counts_up);
+        in_doubt = column.quoted && !*row_names;
+    } else if (is_full) {
+        in_doubt = names_an_index(header->first.text);
+    } else if (is_short && split->survey->delimiter == ' ') {
+        in_doubt = column.counts_up;
+    } else if (is_short) {
+        in_doubt = header->cells > 1;
+    } else {
+        *row_names = column.empty && !split->source->options.empty_as_nan;
+    }
+    if (in_doubt)
+        return source_refuse(split->source,
+                             "line %" PRIu64 ", column 1: '%.*s' may name the row or be part of "
+                             "it; give --row-names or --no-row-names",
+                             body->start.line, text_quoted_length(body->first.text),
+                             body->first.text.start);
+    if (!*row_names && is_full && column.counts_up && body + 2 < split->end)
+        source_notice(split->source, "column 1 is read as numbers; if it only counts the rows, "
+                                     "give --row-names");
+    return true;
+}
+
+// Delimiters that end every row, under no heading, do not start cells.
+static uint64_t count_cells(const struct split *split)
+{
+    uint64_t filled = has_full_header(split) ? split->header->filled : 0;
+    for (const struct row_summary *row = split->body; row < split->end; row++)
+        filled = row->filled > filled ? row->filled : filled;
+    if (filled >= split->body->cells || filled == 0 || split->source->options.empty_as_nan)
+        return split->body->cells;
+    source_notice(split->source,
+                  "dropped the empty cells that end every row, from column %" PRIu64
+                  "; --empty-as-nan keeps them",
+                  filled + 1);
+    return filled;
+}
+
+static void report_dropped(const struct split *split, bool row_names)
+{
+    for (const struct row_summary *row = split->survey->rows; row < split->body; row++) {
+        bool is_header = row == split->header && (has_full_header(split) || row_names);
+        source_notice(split->source, "dropped line %" PRIu64 " as %s: '%.*s'", row->start.line,
+                      is_header     ? "the header"
+                      : row->filled ? "a title"
+                                    : "empty",
+                      quoted_length(row), row->start.at);
+    }
+    if (row_names)
+        source_notice(split->source, "dropped column 1 as row names, the first being '%.*s'",
+                      text_quoted_length(split->body->first.text), split->body->first.text.start);
+}
+
+static bool find_in_survey(struct layout *layout, const struct survey *survey,
+                           const struct source *source)
+{
+    struct split split = {
+        .source = source,
+        .survey = survey,
+        .body = survey->rows,
+        .end = survey->rows + survey->count,
+        .width = usual_width(survey),
+    };
+    if (!skip_preamble(&split))
+        return false;
+    if (survey->count == 0)
+        return source_refuse(source, "it holds no numbers");
+    if (split.body == split.end)
+        return source_refuse(source, "it holds no row of numbers; line %" PRIu64 " is '%.*s'",
+                             split.end[-1].start.line, quoted_length(split.end - 1),
+                             split.end[-1].start.at);
+
+    bool row_names = source->options.row_names == CHOICE_YES;
+    if (source->options.row_names == CHOICE_GUESS && split.body->cells > 1 &&
+        !judge_first_column(&split, &row_names))
+        return false;
+    report_dropped(&split, row_names);
+    *layout = (struct layout){
+        .start = split.body->start, .cells = count_cells(&split), .row_names = row_names};
+    return true;
+}
+
+bool layout_find(struct layout *layout, struct text text, const struct source *source)
+{
+    struct survey survey;
+    survey_take(&survey, text, &source->options);
+    return find_in_survey(layout, &survey, source);
+}

@@ -1,0 +1,48 @@
+// A matrix, or a batch of them, in this process's memory. It owns that memory, which may be the
+// mapped file that it came from.
+#pragma once
+
+#include "source.h"
+#include "stored.h"
+#include "vocabulary/view.h"
+
+enum {
+    MATRIX_MAX_RANK = 3,
+    MATRIX_SHAPE_TEXT = 80,
+};
+
+// The axes that a file gives it. A vector that is read has columns only.
+struct axes {
+    bool batch, rows, cols;
+};
+
+struct matrix {
+    // Packed, in either order, from `data`. Its dtype holds once matrix_convert has run.
+    struct view view;
+    struct axes axes;
+    struct stored type;
+    char *data;
+    struct bytes memory;
+};
+
+// A matrix with no data yet, and the bytes that it needs. Fails if no matrix has that shape.
+bool matrix_describe(struct matrix *matrix, const struct source *source, struct stored type,
+                     const uint64_t *shape, size_t rank, uint64_t *size);
+// A row-major matrix of zeros, with a batch axis unless `batch` is 1.
+bool matrix_create(struct matrix *matrix, gemmd_dtype dtype, uint64_t batch, uint64_t rows,
+                   uint64_t cols, const char *name, struct error *error);
+void matrix_free(struct matrix *matrix);
+
+// Leaves the elements in `dtype`, aligned and in this machine's byte order; copies them only if
+// they are not. Unless `may_round`, an integer whose value would change is refused. `source` is for
+// the messages.
+bool matrix_convert(struct matrix *matrix, gemmd_dtype dtype, bool may_round,
+                    const struct source *source);
+void matrix_transpose(struct matrix *matrix);
+
+// The extents of its axes. Returns how many there are.
+size_t matrix_shape(const struct matrix *matrix, uint64_t shape[MATRIX_MAX_RANK]);
+// The same for people, such as "2×3". Returns `text`.
+const char *matrix_shape_text(const struct matrix *matrix, char text[MATRIX_SHAPE_TEXT]);
+uint64_t matrix_count(const struct matrix *matrix);
+const char *matrix_at(const struct matrix *matrix, uint64_t batch, uint64_t row, uint64_t col);

@@ -1,0 +1,19 @@
+// Splits text into rows and cells. It knows quotes, comments and every kind of line ending, and
+// nothing of numbers. It owns nothing, and a copy of it is a bookmark.
+#pragma once
+
+#include "cell.h"
+
+struct scanner {
+    const char *at, *end;
+    char delimiter; // ' ' stands for any run of spaces and tabs
+    uint64_t line;  // of `at`, from 1
+    bool in_row;
+    uint64_t rowlike_comment; // the line of the first comment that could have been a row, or 0
+};
+
+struct scanner scanner_start(struct text text, char delimiter);
+// Moves past the rest of this row, blank lines and comments. False at the end of the text.
+bool scanner_next_row(struct scanner *scanner);
+// False at the end of the row.
+bool scanner_next_cell(struct scanner *scanner, struct cell *cell);

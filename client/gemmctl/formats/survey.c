@@ -1,0 +1,102 @@
+#include "survey.h"
+
+#include <string.h>
+
+enum {
+    // Of a table with very long rows, a few say enough.
+    SURVEY_BYTES = 256 * 1024,
+    FEWEST_NUMERIC_ROWS = 3,
+};
+
+static bool is_quoted_name(struct cell cell)
+{
+    return cell.quoted && !memchr(cell.text.start, ',', (size_t)(cell.text.end - cell.text.start));
+}
+
+static void add_cell(struct row_summary *row, struct cell cell, char decimal)
+{
+    struct cell_value value = {0};
+    enum cell_kind kind = cell_classify(cell, decimal, &value);
+    uint64_t column = row->cells++;
+    if (kind != CELL_EMPTY)
+        row->filled = row->cells;
+    if (column == 0) {
+        row->first = cell;
+        row->first_kind = kind;
+        row->first_value = value;
+        row->first_is_quoted = is_quoted_name(cell);
+        return;
+    }
+
+    bool is_integer = kind == CELL_NUMBER && value.spelling.is_integer;
+    row->numbers += kind == CELL_NUMBER;
+    row->integers += is_integer;
+    row->names += kind == CELL_NAME;
+    row->garbled += kind == CELL_GARBLED;
+    row->quoted += is_quoted_name(cell);
+    if (column == 1)
+        row->second = value.parts[0];
+    row->counts_up = is_integer && (column == 1 || row->counts_up) &&
+                     value.parts[0] == row->second + (double)(column - 1);
+}
+
+static void survey_with(struct survey *survey, struct text text, char delimiter, char decimal)
+{
+    survey->delimiter = delimiter;
+    survey->count = 0;
+    size_t numeric = 0;
+    struct scanner scanner = scanner_start(text, delimiter);
+    while (survey->count < SURVEY_ROWS && scanner_next_row(&scanner)) {
+        struct row_summary *row = &survey->rows[survey->count++];
+        *row = (struct row_summary){.start = scanner};
+        for (struct cell cell; scanner_next_cell(&scanner, &cell);)
+            add_cell(row, cell, decimal);
+        numeric += row->numbers > 0 || row->first_kind != CELL_NAME;
+        if (numeric >= FEWEST_NUMERIC_ROWS && scanner.at - text.start > SURVEY_BYTES)
+            break;
+    }
+}
+
+bool survey_row_is_numeric(const struct row_summary *row)
+{
+    return row->names == 0 && row->garbled == 0 && row->first_kind != CELL_GARBLED &&
+           (row->numbers > 0 || row->first_kind == CELL_NUMBER);
+}
+
+// A delimiter is as good as the rows of numbers that it makes. Rows that it merely splits break
+// ties, so that a faulty table is refused in the terms that its author would use.
+static size_t score(const struct survey *survey)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct row_summary *row = &survey->rows[i];
+        // A lone 1,5 is two cells, unless the user says otherwise.
+        bool splits = row->cells > 1;
+        bool is_lone_number = survey->delimiter == ' ' && row->first_value.spelling.mark != ',';
+        if (survey_row_is_numeric(row) && (splits || is_lone_number))
+            total += SURVEY_ROWS + 1;
+        else
+            total += splits;
+    }
+    return total;
+}
+
+void survey_take(struct survey *survey, struct text text, const struct read_options *options)
+{
+    // The first of equals wins: a name may hold a comma or a space, but hardly a tab.
+    static const char candidates[] = {'\t', ';', '|', ',', ' '};
+    char best = options->delimiter;
+    size_t best_score = 0;
+    for (size_t i = 0; i < sizeof candidates && !options->delimiter; i++) {
+        char candidate = candidates[i];
+        if (candidate == options->decimal ||
+            (candidate != ' ' && !memchr(text.start, candidate, (size_t)(text.end - text.start))))
+            continue;
+        survey_with(survey, text, candidate, options->decimal);
+        if (score(survey) > best_score) {
+            best = candidate;
+            best_score = score(survey);
+        }
+    }
+    survey_with(survey, text, best ? best : ' ', options->decimal);
+}

@@ -1,0 +1,295 @@
+#include "table.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "layout.h"
+#include "vocabulary/dtype.h"
+#include "vocabulary/element.h"
+
+#define PLACE "line %" PRIu64 ", column %" PRIu64 ": "
+
+enum {
+    FIRST_CAPACITY = 1024,
+};
+
+struct place {
+    uint64_t line, column;
+    struct text text;
+};
+
+struct reader {
+    const struct source *source;
+    struct layout layout;
+    struct scanner scanner;
+    struct place place; // of the cell being read
+
+    double *values;
+    size_t count, capacity;
+    bool is_complex; // then each element takes two values
+    uint64_t rows;
+
+    char mark; // the decimal mark of the first number that had one
+    struct place first_mark;
+    bool mark_is_certain;
+    uint64_t empty_line; // the first of the empty rows since the last full one, or 0
+};
+
+static bool reserve(struct reader *reader, size_t count)
+{
+    if (count <= reader->capacity)
+        return true;
+    size_t capacity = count < FIRST_CAPACITY ? FIRST_CAPACITY : count + count / 2;
+    double *values = reallocarray(reader->values, capacity, sizeof *values);
+    if (!values)
+        return error_from_errno(reader->source->error, "%s", reader->source->name);
+    reader->values = values;
+    reader->capacity = capacity;
+    return true;
+}
+
+static bool append(struct reader *reader, const struct cell_value *value)
+{
+    bool widens = value->is_complex && !reader->is_complex;
+    if (!reserve(reader, (widens ? 2 : 1) * reader->count + 2))
+        return false;
+    if (widens) {
+        for (size_t i = reader->count; i-- > 0;) {
+            reader->values[2 * i] = reader->values[i];
+            reader->values[2 * i + 1] = 0;
+        }
+        reader->count *= 2;
+        reader->is_complex = true;
+    }
+    reader->values[reader->count++] = value->parts[0];
+    if (reader->is_complex)
+        reader->values[reader->count++] = value->parts[1];
+    return true;
+}
+
+static bool refuse_cell(const struct reader *reader, const char *cause, const char *advice)
+{
+    const struct place *place = &reader->place;
+    return source_refuse(reader->source, PLACE "'%.*s' %s%s", place->line, place->column,
+                         text_quoted_length(place->text), place->text.start, cause, advice);
+}
+
+static const char *advise(const struct reader *reader, struct cell cell)
+{
+    struct cell_value value;
+    if (cell_parse(cell, '.', &value))
+        return "; if its decimal mark is a point, give --decimal point";
+    if (cell_parse(cell, ',', &value))
+        return "; if its decimal mark is a comma, give --decimal comma";
+    if (reader->rows == 0 && reader->place.column == 1)
+        return "; if that line is a header, give --header, and if that column names the rows, "
+               "--row-names";
+    if (reader->rows == 0)
+        return "; if that line is a header, give --header";
+    return reader->place.column == 1 ? "; if that column names the rows, give --row-names" : "";
+}
+
+static bool note_mark(struct reader *reader, struct spelling spelling)
+{
+    if (!reader->mark) {
+        reader->mark = spelling.mark;
+        reader->first_mark = reader->place;
+    }
+    reader->mark_is_certain |= !spelling.may_group;
+    return spelling.mark == reader->mark ||
+           refuse_cell(
+               reader, "has another decimal mark than the numbers before it",
+               "; if one mark separates thousands, give --decimal point or --decimal comma");
+}
+
+static bool read_cell(struct reader *reader, struct cell cell)
+{
+    const struct read_options *options = &reader->source->options;
+    struct cell_value value;
+    reader->place.text = cell.text;
+    if (cell_is_empty(cell)) {
+        if (options->empty_as_nan)
+            return append(reader, &(struct cell_value){.parts = {NAN, 0}});
+        return source_refuse(reader->source,
+                             PLACE "the cell is empty (row %" PRIu64 ", column %" PRIu64
+                                   " of the matrix); --empty-as-nan reads it as NaN",
+                             reader->place.line, reader->place.column, reader->rows + 1,
+                             reader->place.column - reader->layout.row_names);
+    }
+    if (!cell_parse(cell, options->decimal, &value))
+        return refuse_cell(reader, "is not a number", advise(reader, cell));
+    if (value.spelling.overflows)
+        return refuse_cell(reader, "is too large for f64", "");
+    return (!value.spelling.mark || note_mark(reader, value.spelling)) && append(reader, &value);
+}
+
+static bool row_is_empty(struct scanner scanner)
+{
+    for (struct cell cell; scanner_next_cell(&scanner, &cell);) {
+        if (!cell_is_empty(cell))
+            return false;
+    }
+    return true;
+}
+
+static bool read_row(struct reader *reader)
+{
+    const struct layout *layout = &reader->layout;
+    struct place *place = &reader->place;
+    *place = (struct place){.line = reader->scanner.line};
+    uint64_t cells = 0;
+    for (struct cell cell; scanner_next_cell(&reader->scanner, &cell);) {
+        bool is_beyond = ++place->column > layout->cells;
+        if (!is_beyond || !cell_is_empty(cell))
+            cells = place->column;
+        if (!is_beyond && place->column > layout->row_names && !read_cell(reader, cell))
+            return false;
+    }
+    if (cells != layout->cells)
+        return source_refuse(reader->source,
+                             PLACE "the row has %" PRIu64 " cell%s, but line %" PRIu64
+                                   " has %" PRIu64,
+                             place->line, (cells < layout->cells ? cells : layout->cells) + 1,
+                             cells, cells == 1 ? "" : "s", layout->start.line, layout->cells);
+    reader->rows++;
+    return true;
+}
+
+// Spreadsheets save empty rows below a table. Within it, such a row may be one of missing values.
+static bool read_rows(struct reader *reader)
+{
+    const struct source *source = reader->source;
+    do {
+        if (!source->options.empty_as_nan && row_is_empty(reader->scanner)) {
+            reader->empty_line = reader->empty_line ? reader->empty_line : reader->scanner.line;
+        } else if (reader->empty_line) {
+            return source_refuse(source,
+                                 PLACE "every cell of the row is empty; delete the line, or give "
+                                       "--empty-as-nan to read a row of NaN",
+                                 reader->empty_line, UINT64_C(1));
+        } else if (!read_row(reader)) {
+            return false;
+        }
+    } while (scanner_next_row(&reader->scanner));
+
+    if (reader->empty_line)
+        source_notice(source,
+                      "dropped the empty rows from line %" PRIu64 "; --empty-as-nan keeps them",
+                      reader->empty_line);
+    if (reader->layout.row_names && reader->scanner.rowlike_comment > reader->layout.start.line)
+        source_notice(source,
+                      "dropped line %" PRIu64 " as a comment; if it is a row, put its name "
+                      "in quotes",
+                      reader->scanner.rowlike_comment);
+    return reader->count > 0 || source_refuse(source, "it holds no numbers");
+}
+
+// Where every number with a mark looks like 1,234, only custom says what the mark means.
+static bool settle_mark(struct reader *reader)
+{
+    const struct place *place = &reader->first_mark;
+    bool has_semicolons = reader->scanner.delimiter == ';';
+    if (!reader->mark || reader->mark_is_certain || reader->source->options.decimal ||
+        (reader->mark == '.' && !has_semicolons))
+        return true;
+    if (has_semicolons) {
+        source_notice(reader->source,
+                      PLACE "'%.*s' is read as having decimals; if those are thousands, give "
+                            "--decimal %s",
+                      place->line, place->column, text_quoted_length(place->text),
+                      place->text.start, reader->mark == '.' ? "comma" : "point");
+        return true;
+    }
+    reader->place = *place;
+    return refuse_cell(reader, "may have decimals or thousands",
+                       "; give --decimal comma or --decimal point");
+}
+
+static const char *find(struct text text, const char *needle)
+{
+    return memmem(text.start, (size_t)(text.end - text.start), needle, strlen(needle));
+}
+
+// Octave's own format says in comments how to read the numbers, and only one way is a plain table.
+static bool check_octave(struct text text, const struct source *source)
+{
+    const char *name = text_starts_with(text, "#") ? find(text, "# name: ") : NULL;
+    const char *type = name ? find((struct text){name, text.end}, "\n# type: ") : NULL;
+    if (!type)
+        return true;
+    struct text rest = {type + strlen("\n# type: "), text.end};
+    struct text kind = {rest.start, rest.start + text_quoted_length(rest)};
+    if (find(rest, "\n# name: "))
+        return source_refuse(source, "it holds several of Octave's variables; save one alone");
+    bool is_plain = text_equals(kind, "matrix") || text_equals(kind, "float matrix") ||
+                    text_equals(kind, "scalar") || text_equals(kind, "float scalar");
+    if (!is_plain || find(rest, "\n# ndims: "))
+        return source_refuse(source,
+                             "Octave does not write this '%.*s' as a table; save it with "
+                             "csvwrite(FILE, full(A))",
+                             text_quoted_length(kind), kind.start);
+    return true;
+}
+
+bool table_read(struct matrix *matrix, struct text text, const struct source *source)
+{
+    struct reader reader = {.source = source};
+    if (!check_octave(text, source) || !layout_find(&reader.layout, text, source))
+        return false;
+    reader.scanner = reader.layout.start;
+    reader.scanner.rowlike_comment = 0;
+
+    bool ok = read_rows(&reader) && settle_mark(&reader);
+    uint64_t size, shape[] = {reader.rows, reader.layout.cells - reader.layout.row_names};
+    struct stored type = stored_dtype(reader.is_complex ? GEMMD_C128 : GEMMD_F64);
+    if (!ok || !matrix_describe(matrix, source, type, shape, 2, &size)) {
+        free(reader.values);
+        return false;
+    }
+    matrix->memory = (struct bytes){.data = (char *)reader.values, .size = size};
+    matrix->data = matrix->memory.data;
+    return true;
+}
+
+static void write_element(FILE *stream, const char *element, gemmd_dtype dtype)
+{
+    double parts[2];
+    char text[NUMBER_TEXT];
+    element_convert(parts, GEMMD_C128, element, dtype, 1);
+    fwrite(text, 1, number_format(parts[0], text), stream);
+    if (dtype_is_complex(dtype)) {
+        number_format(parts[1], text);
+        fprintf(stream, "%s%sj", text[0] == '-' ? "" : "+", text);
+    }
+}
+
+// Such a row would be taken for the header that pandas writes, unless it is spelled otherwise.
+static bool first_row_counts_up(const struct matrix *matrix)
+{
+    for (uint64_t col = 0; col < matrix->view.cols; col++) {
+        if (element_load(matrix_at(matrix, 0, 0, col), matrix->view.dtype) != (double)col)
+            return false;
+    }
+    return matrix->view.rows > 1 && matrix->type.kind == STORED_FLOAT &&
+           !stored_is_complex(matrix->type);
+}
+
+void table_write(FILE *stream, const struct matrix *matrix)
+{
+    const struct view *view = &matrix->view;
+    for (uint64_t batch = 0; batch < view->batch && !view_is_empty(view); batch++) {
+        if (batch > 0)
+            fputc('\n', stream);
+        for (uint64_t row = 0; row < view->rows && !ferror(stream); row++) {
+            bool needs_point = batch == 0 && row == 0 && first_row_counts_up(matrix);
+            for (uint64_t col = 0; col < view->cols; col++) {
+                write_element(stream, matrix_at(matrix, batch, row, col), view->dtype);
+                if (needs_point)
+                    fputs(".0", stream);
+                fputc(col + 1 < view->cols ? ',' : '\n', stream);
+            }
+        }
+    }
+}

@@ -1,0 +1,13 @@
+#include "formats/mtx.h"
+#include "reader_trial.h"
+
+static bool read_text(struct matrix *matrix, struct source *source)
+{
+    struct text text;
+    return text_decode(source, &text) && mtx_read(matrix, text, source);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    return reader_trial(data, size, read_text);
+}
