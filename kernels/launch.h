@@ -1,0 +1,41 @@
+// What every launch function has in common. They are plain C, queue their kernel on the context's
+// stream, and return a cudaError_t. This header needs no CUDA, so the planner can share the kernels'
+// arithmetic on any machine.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __CUDACC__
+#define KERNEL_ARITHMETIC __host__ __device__ constexpr
+#define KERNEL_LAUNCHER extern "C"
+#else
+#define KERNEL_ARITHMETIC static inline
+#define KERNEL_LAUNCHER
+#endif
+
+enum {
+    LAUNCH_CHUNK = 16, // bytes in the widest load or store
+    LAUNCH_WORKSPACE_SIZE = 32 << 20,
+    LAUNCH_COUNTERS = 1024,
+    LAUNCH_MAX_BATCH = 32768, // so that a grid's size fits an int; callers loop over more
+};
+
+// One stream, with the device memory that belongs to it alone.
+struct launch_context {
+    struct CUstream_st *stream;
+    uint64_t workspace; // LAUNCH_WORKSPACE_SIZE bytes, undefined between launches
+    uint64_t counters;  // LAUNCH_COUNTERS words of 32 bits, zero between launches
+    unsigned processors;
+};
+
+KERNEL_ARITHMETIC uint64_t launch_tiles(uint64_t extent, unsigned tile)
+{
+    return (extent + tile - 1) / tile;
+}
+
+// `value`, held between 0 and `limit`.
+KERNEL_ARITHMETIC unsigned launch_clamp(int64_t value, unsigned limit)
+{
+    return value < 0 ? 0 : value > limit ? limit : (unsigned)value;
+}

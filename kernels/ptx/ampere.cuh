@@ -1,0 +1,75 @@
+// Asynchronous copies and warp-level tensor-core operations, for sm_80 and later.
+#pragma once
+
+#include <stdint.h>
+
+__device__ inline uint32_t shared_address(const void *pointer)
+{
+    return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+// Starts to copy the first `bytes` of an aligned 16-byte chunk. The rest arrives as zeros.
+__device__ inline void async_copy(void *to, uint64_t from, unsigned bytes)
+{
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes)
+                 : "memory");
+}
+
+__device__ inline void async_commit()
+{
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all of this thread's committed groups but the last `Pending`.
+template <unsigned Pending>
+__device__ void async_wait()
+{
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// 16 rows by 16 steps of k, spread over a warp in quarters: rows 0-7 and 8-15 of the first eight
+// steps, then of the last eight.
+struct Fragment {
+    uint32_t quarters[4];
+};
+
+// Lane i gives the address of 16 bytes: line i % 8 of quarter i / 8.
+template <bool KMajor>
+__device__ Fragment fragment_load(const void *line)
+{
+    Fragment fragment;
+    uint32_t(&q)[4] = fragment.quarters;
+    if constexpr (KMajor)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(q[0]), "=r"(q[1]), "=r"(q[2]), "=r"(q[3])
+                     : "r"(shared_address(line))
+                     : "memory");
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(q[0]), "=r"(q[1]), "=r"(q[2]), "=r"(q[3])
+                     : "r"(shared_address(line))
+                     : "memory");
+    return fragment;
+}
+
+#define MMA_M16N8K16(type)                                                                         \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(a.quarters[0]), "r"(a.quarters[1]), "r"(a.quarters[2]), "r"(a.quarters[3]),          \
+          "r"(b.quarters[half]), "r"(b.quarters[half + 2]))
+
+// Adds `a` times one half of the rows of `b` to 16×8 sums. Of those, sums[i] is in row
+// lane / 4 + i / 2 * 8 and column lane % 4 * 2 + i % 2.
+template <bool Bf16>
+__device__ void fragment_multiply(float (&sums)[4], const Fragment &a, const Fragment &b,
+                                  unsigned half)
+{
+    if constexpr (Bf16)
+        MMA_M16N8K16("bf16");
+    else
+        MMA_M16N8K16("f16");
+}
+
+#undef MMA_M16N8K16
