@@ -17,6 +17,7 @@ include(cmake/folder.cmake)
 add_subdirectory(protocol)
 
 if(GEMMD_PROGRAMS)
+  add_subdirectory(kernels)
   add_subdirectory(gemm)
   add_subdirectory(client/gemmctl)
 endif()

@@ -1,36 +1,202 @@
 #include "plan.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "library_rules.h"
+#include "plan_candidates.h"
 #include "vocabulary/dtype.h"
 
 enum {
     CPU_FLOPS_PER_MICROSECOND = 20000, // for each thread
 };
 
-static bool can_reproduce(gemmd_dtype dtype)
+// The library knows more shapes than the model does, so where it has what it likes it keeps the
+// product unless the model expects this much better.
+static const double library_margin = 0.85;
+
+struct choice {
+    const struct product *product;
+    const struct device_traits *device;
+    bool may_repack;
+    struct plan_candidates candidates;
+};
+
+__attribute__((format(printf, 3, 4))) static bool decide(struct plan *plan, struct plan chosen,
+                                                         const char *reason, ...)
 {
-    return dtype_is_half(dtype) || dtype == GEMMD_F32 || dtype == GEMMD_I8;
+    *plan = chosen;
+    va_list arguments;
+    va_start(arguments, reason);
+    vsnprintf(plan->reason, sizeof plan->reason, reason, arguments);
+    va_end(arguments);
+    return true;
+}
+
+static bool can_reproduce(const struct product *product)
+{
+    gemmd_dtype dtype = product->a.dtype;
+    return dtype_is_half(dtype) || dtype == GEMMD_I8 || (dtype == GEMMD_F32 && !product->tf32);
+}
+
+// One kernel for each type and device, with k neither split nor shifted. Integer sums are exact, so
+// every order gives the same bits.
+static bool keeps_bits(const struct choice *choice, const struct plan *plan)
+{
+    gemmd_dtype dtype = choice->product->a.dtype;
+    if (dtype == GEMMD_I8)
+        return true;
+    if (dtype_is_half(dtype) && choice->device->capability == 90)
+        return route_without_repack(plan->route) == GEMMD_ROUTE_TMA && plan->phases == 1;
+    return plan->route == GEMMD_ROUTE_PADDED && plan->splits == 1;
+}
+
+// The fastest plan on `route`, or on any if that is GEMMD_ROUTE_AUTO; NULL if there is none.
+static const struct plan *fastest(const struct choice *choice, gemmd_route route)
+{
+    const struct plan *best = NULL;
+    for (size_t i = 0; i < choice->candidates.count; i++) {
+        const struct plan *plan = &choice->candidates.plans[i];
+        bool is_allowed = (route == GEMMD_ROUTE_AUTO || plan->route == route) &&
+                          (choice->may_repack || plan->scratch_size == 0) &&
+                          (!choice->product->reproducible || keeps_bits(choice, plan));
+        if (is_allowed && (!best || plan->microseconds < best->microseconds))
+            best = plan;
+    }
+    return best;
+}
+
+static bool refuse(const struct choice *choice, struct error *error)
+{
+    const struct product *product = choice->product;
+    const char *route = route_name(product->route);
+    gemmd_route core = route_without_repack(product->route);
+    const char *objection = product->route == GEMMD_ROUTE_CUBLASLT
+                                ? library_refusal(product, choice->device)
+                                : library_lacks_product(product, choice->device);
+    if (core == GEMMD_ROUTE_CUBLASLT && objection)
+        return error_set(error, GEMMD_UNSUPPORTED, "route: %s cannot compute this product: %s",
+                         route, objection);
+    if (core == GEMMD_ROUTE_TMA && !plan_candidates_has_tma(product, choice->device))
+        return error_set(error, GEMMD_UNSUPPORTED,
+                         "route: %s is for 16-bit and FP8 types on Hopper, with extents under 2^31",
+                         route);
+    if (!choice->may_repack)
+        return error_set(error, GEMMD_UNSUPPORTED,
+                         "this product needs a repack, and the pool has no room for one");
+    return error_set(error, GEMMD_UNSUPPORTED, "route: %s cannot keep `reproducible` for %s on %s",
+                     route, dtype_name(product->a.dtype), choice->device->name);
+}
+
+static bool choose_forced(const struct choice *choice, struct plan *plan, struct error *error)
+{
+    gemmd_route route = choice->product->route;
+    const struct plan *best = fastest(choice, route);
+    if (!best)
+        best = fastest(choice, route == GEMMD_ROUTE_TMA ? GEMMD_ROUTE_REPACK_TMA
+                                                        : route_without_repack(route));
+    if (!best)
+        return refuse(choice, error);
+    return decide(plan, *best, "the request asks for %s", route_name(route));
+}
+
+// The operand that is aligned worst.
+static enum operand weakest_operand(const struct product *product)
+{
+    enum operand weakest = OPERAND_A;
+    for (enum operand operand = OPERAND_B; operand <= OPERAND_D; operand++) {
+        if ((operand != OPERAND_C || product_reads(product, operand)) &&
+            view_alignment(&product->operands[operand]) <
+                view_alignment(&product->operands[weakest]))
+            weakest = operand;
+    }
+    return weakest;
+}
+
+static const char *advantage(const struct plan *plan)
+{
+    switch (plan->route) {
+    case GEMMD_ROUTE_CUBLASLT:
+        return "the library loses less than another route would cost";
+    case GEMMD_ROUTE_PADDED:
+        return "too little work to repay a copy";
+    case GEMMD_ROUTE_TMA:
+        return "our kernel needs no copy";
+    default:
+        return "enough work to repay a copy";
+    }
+}
+
+static bool choose_freely(const struct choice *choice, struct plan *plan, struct error *error)
+{
+    const struct product *product = choice->product;
+    const struct plan *best = fastest(choice, GEMMD_ROUTE_AUTO);
+    const struct plan *library = fastest(choice, GEMMD_ROUTE_CUBLASLT);
+    enum operand weakest = weakest_operand(product);
+    unsigned alignment = view_alignment(&product->operands[weakest]);
+
+    if (!best)
+        return refuse(choice, error);
+    if (product->reproducible)
+        return decide(plan, *best, "the fastest way that keeps each row's bits");
+    if (!library)
+        return decide(plan, *best, "not for cuBLASLt as it is: %s",
+                      library_refusal(product, choice->device));
+    if (library->alignment > 0 && (alignment >= VIEW_PITCH_ALIGNMENT ||
+                                   best->microseconds > library_margin * library->microseconds))
+        return decide(plan, *library, "every operand is %u-byte aligned", alignment);
+    if (library->alignment == 0 && alignment >= LIBRARY_ALIGNMENT)
+        return decide(plan, *best, "an extent is misaligned; %s", advantage(best));
+    return decide(plan, *best, "%s is only %u-byte aligned; %s", operand_name(weakest), alignment,
+                  advantage(best));
+}
+
+static bool choose_on_cpu(const struct product *product, const struct device_traits *device,
+                          struct plan *plan, struct error *error)
+{
+    if (product->route != GEMMD_ROUTE_AUTO && product->route != GEMMD_ROUTE_CPU)
+        return error_set(error, GEMMD_UNSUPPORTED, "route: %s needs a GPU, and this device is %s",
+                         route_name(product->route), device->name);
+    double time = 1 + product_flops(product) / CPU_FLOPS_PER_MICROSECOND / device->processors;
+    return decide(plan, (struct plan){.route = GEMMD_ROUTE_CPU, .microseconds = time},
+                  "the device is a CPU");
+}
+
+static bool choose(const struct product *product, const struct device_traits *device,
+                   bool may_repack, struct plan *plan, struct error *error)
+{
+    if (product->reproducible && !can_reproduce(product))
+        return error_set(error, GEMMD_UNSUPPORTED,
+                         "reproducible: it is kept for f16, bf16, f32 and i8, not for %s",
+                         product->tf32 ? "TF32" : dtype_name(product->a.dtype));
+    if (device->kind == DEVICE_CPU)
+        return choose_on_cpu(product, device, plan, error);
+    if (product->route == GEMMD_ROUTE_CPU)
+        return error_set(error, GEMMD_UNSUPPORTED, "route: cpu needs a CPU, and this device is %s",
+                         device->name);
+    if (!product_reads(product, OPERAND_A)) {
+        double time = 2 + 2 * (double)view_span(&product->d) / device->bandwidth;
+        return decide(plan, (struct plan){.route = GEMMD_ROUTE_PADDED, .microseconds = time},
+                      "there is nothing to multiply");
+    }
+
+    struct choice choice;
+    choice.product = product;
+    choice.device = device;
+    choice.may_repack = may_repack;
+    plan_candidates_list(&choice.candidates, product, device);
+    return product->route == GEMMD_ROUTE_AUTO ? choose_freely(&choice, plan, error)
+                                              : choose_forced(&choice, plan, error);
 }
 
 bool plan_choose(const struct product *product, const struct device_traits *device,
                  struct plan *plan, struct error *error)
 {
-    if (product->reproducible && (!can_reproduce(product->a.dtype) || product->tf32))
-        return error_set(error, GEMMD_UNSUPPORTED,
-                         "reproducible: it is kept for f16, bf16, f32 and i8, not for %s",
-                         product->tf32 ? "TF32" : dtype_name(product->a.dtype));
-    if (product->route != GEMMD_ROUTE_AUTO && product->route != GEMMD_ROUTE_CPU)
-        return error_set(error, GEMMD_UNSUPPORTED, "route: %s needs a GPU, and this device is %s",
-                         route_name(product->route), device->name);
-    *plan = (struct plan){
-        .route = GEMMD_ROUTE_CPU,
-        .microseconds = 1 + product_flops(product) / CPU_FLOPS_PER_MICROSECOND / device->processors,
-        .reason = "the device is a CPU",
-    };
-    return true;
+    return choose(product, device, true, plan, error);
 }
 
 bool plan_choose_in_place(const struct product *product, const struct device_traits *device,
                           struct plan *plan, struct error *error)
 {
-    return plan_choose(product, device, plan, error);
+    return choose(product, device, false, plan, error);
 }

@@ -12,13 +12,18 @@
 // Plain data, which may be sent to a worker.
 struct plan {
     gemmd_route route;
+    unsigned alignment; // inputs with less are repacked; 0 takes every operand as it is
+    unsigned tile, splits, cluster,
+        phases;            // of our kernels: see kernels/padded.h and kernels/tma.h
     uint64_t scratch_size; // device memory, on 256 bytes, that the caller lends to the back end
     double microseconds;   // the predicted device time
     char reason[128];
 };
 
 // Fails with GEMMD_UNSUPPORTED if the product forces a route that cannot compute it, or asks for a
-// `reproducible` that cannot be kept. The `cublaslt` and `padded` routes need no scratch.
+// `reproducible` that cannot be kept. A forced `repack+` copies only what needs it, and a forced
+// `tma` what it cannot read, so the plan's route may gain or lose that prefix. Only such plans need
+// scratch.
 bool plan_choose(const struct product *product, const struct device_traits *device,
                  struct plan *plan, struct error *error);
 

@@ -35,10 +35,11 @@ class Loader
 #pragma unroll
         for (unsigned i = 0; i < loads; i++) {
             uint64_t k = first_k + k_of(i);
-            uint64_t index = input.k_major ? row_of(i) * input.pitch + k : k * input.pitch + row_of(i);
+            uint64_t index =
+                input.k_major ? row_of(i) * input.pitch + k : k * input.pitch + row_of(i);
             bool inside = row_of(i) < rows && k_of(i) < depth;
-            held[i] = inside ? number_load<Number>(input.address, origin + index, input.dtype)
-                             : Number{};
+            held[i] =
+                inside ? number_load<Number>(input.address, origin + index, input.dtype) : Number{};
         }
     }
 
@@ -70,7 +71,8 @@ class Loader
 };
 
 template <typename Number>
-__global__ __launch_bounds__(threads) void fma_kernel(const __grid_constant__ kernel_product product)
+__global__
+__launch_bounds__(threads) void fma_kernel(const __grid_constant__ kernel_product product)
 {
     __shared__ Panel<Number> a_panel, b_panel;
 

@@ -59,6 +59,7 @@ struct kernel_product kernel_product_from(const struct product *product)
         .bias = row_from(product, OPERAND_BIAS),
         .scale_a = matrix_transposed(row_from(product, OPERAND_SCALE_A)),
         .scale_b = row_from(product, OPERAND_SCALE_B),
+        .alpha = {1, 0}, // an empty sum stays 0 even if alpha is infinite
         .activation = product->activation,
     };
     if (product_reads(product, OPERAND_A)) {
@@ -100,4 +101,10 @@ struct kernel_product kernel_product_wide(const struct product *product)
 {
     struct kernel_product result = kernel_product_from(product);
     return result.m <= result.n ? result : transposed(&result);
+}
+
+struct kernel_matrix kernel_product_matrix(const struct view *view, const struct view *d)
+{
+    struct kernel_matrix matrix = matrix_from(view);
+    return view_order(d) == VIEW_ROW_MAJOR ? matrix : matrix_transposed(matrix);
 }

@@ -1,12 +1,13 @@
 // A product in the form that kernels take. A and B are alike, as m×k and n×k, and every other
-// operand is an m×n matrix, with a stride of 0 where it repeats. So a product can be transposed as a
-// whole, and a kernel need only be good at one orientation.
+// operand is an m×n matrix, with a stride of 0 where it repeats. So a product can be transposed as
+// a whole, and a kernel need only be good at one orientation.
 #pragma once
 
 #include "launch.h"
 #include "vocabulary/gemmd_types.h"
 
 struct product;
+struct view;
 
 struct kernel_input {
     uint64_t address;
@@ -34,3 +35,5 @@ struct kernel_product kernel_product_from(const struct product *product);
 // Transposed where that is needed to make D row-major, or to make m the shorter side.
 struct kernel_product kernel_product_row_major(const struct product *product);
 struct kernel_product kernel_product_wide(const struct product *product);
+// A view of D's shape, turned as kernel_product_row_major turns `d`.
+struct kernel_matrix kernel_product_matrix(const struct view *view, const struct view *d);

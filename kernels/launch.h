@@ -1,6 +1,6 @@
 // What every launch function has in common. They are plain C, queue their kernel on the context's
-// stream, and return a cudaError_t. This header needs no CUDA, so the planner can share the kernels'
-// arithmetic on any machine.
+// stream, and return a cudaError_t. This header needs no CUDA, so the planner can share the
+// kernels' arithmetic on any machine.
 #pragma once
 
 #include <stdbool.h>

@@ -137,8 +137,8 @@ __device__ float4 operator+(float4 a, float4 b)
 }
 
 // Adds up the layers, and then the tile's parts, in the first layer. No block waits for another:
-// each leaves its part in a slot, and the last to arrive adds them all, in the order of k whoever it
-// is. Returns whether this block has the whole sums.
+// each leaves its part in a slot, and the last to arrive adds them all, in the order of k whoever
+// it is. Returns whether this block has the whole sums.
 template <unsigned TileIndex>
 __device__ bool gather_sums(const Split &split, unsigned tile_number, unsigned part, float *shared)
 {
@@ -147,7 +147,8 @@ __device__ bool gather_sums(const Split &split, unsigned tile_number, unsigned p
     constexpr unsigned quads = tile.m * tile.n / 4;
     auto quad = [&](unsigned layer, unsigned i) -> float4 & {
         constexpr padded_tile layout = padded_tile_at(TileIndex);
-        return (float4 &)shared[padded_sum_index(layout, layer, 4 * i / layout.n, 4 * i % layout.n)];
+        return (
+            float4 &)shared[padded_sum_index(layout, layer, 4 * i / layout.n, 4 * i % layout.n)];
     };
 
     float4 *slots = split.slots + uint64_t(tile_number) * split.count * quads;
@@ -202,7 +203,8 @@ __device__ void store_tile(const kernel_product &product, Position corner, const
     for (; row < rows && col < cols; row += row_step, col += col_step, index += index_step) {
         float value = shared[padded_sum_index(tile, 0, row, col)];
         if (!plain)
-            value = epilogue_apply(product, {corner.batch, corner.row + row, corner.col + col}, value);
+            value =
+                epilogue_apply(product, {corner.batch, corner.row + row, corner.col + col}, value);
         number_store(product.d.address, index, product.d.dtype, value);
     }
 }

@@ -18,10 +18,12 @@ struct padded_tile {
 KERNEL_ARITHMETIC struct padded_tile padded_tile_at(unsigned index)
 {
     const struct padded_tile tiles[PADDED_TILES] = {
-        {16, 64, 128, 1, 1, 4, 4, 16}, {16, 128, 64, 1, 2, 2, 3, 16}, {32, 64, 64, 1, 2, 2, 4, 16},
-        {64, 64, 64, 2, 2, 2, 4, 16},  {128, 128, 64, 2, 4, 1, 3, 16}, {64, 128, 64, 2, 4, 1, 3, 16},
-        {16, 32, 256, 1, 1, 8, 4, 16}, {16, 128, 128, 1, 2, 4, 3, 16}, {32, 64, 128, 1, 2, 4, 4, 16},
-        {64, 64, 64, 2, 2, 2, 4, 0},   {64, 64, 64, 2, 2, 2, 4, 32},   {64, 64, 64, 2, 2, 2, 4, 48},
+        {16, 64, 128, 1, 1, 4, 4, 16},  {16, 128, 64, 1, 2, 2, 3, 16},
+        {32, 64, 64, 1, 2, 2, 4, 16},   {64, 64, 64, 2, 2, 2, 4, 16},
+        {128, 128, 64, 2, 4, 1, 3, 16}, {64, 128, 64, 2, 4, 1, 3, 16},
+        {16, 32, 256, 1, 1, 8, 4, 16},  {16, 128, 128, 1, 2, 4, 3, 16},
+        {32, 64, 128, 1, 2, 4, 4, 16},  {64, 64, 64, 2, 2, 2, 4, 0},
+        {64, 64, 64, 2, 2, 2, 4, 32},   {64, 64, 64, 2, 2, 2, 4, 48},
     };
     return tiles[index];
 }
@@ -61,7 +63,8 @@ KERNEL_ARITHMETIC unsigned padded_chunk_offset(struct padded_panel panel, unsign
                                 : panel.spill_start + line * panel.spill_pitch;
 }
 
-// How much of an aligned chunk comes before the end of a line that starts `shift` bytes into chunk 0.
+// How much of an aligned chunk comes before the end of a line that starts `shift` bytes into chunk
+// 0.
 KERNEL_ARITHMETIC unsigned padded_chunk_bytes(unsigned shift, unsigned length, unsigned chunk)
 {
     int left = (int)(shift + length) - (int)(chunk * LAUNCH_CHUNK);

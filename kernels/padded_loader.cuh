@@ -1,6 +1,7 @@
-// Brings one operand of the `padded` kernel into shared memory. The aligned chunks that overlap each
-// line are copied as they are, and once they have landed the line is moved to its first chunk's
-// start. The copy stops at the line's end, so what lies past it, which may be NaN, never arrives.
+// Brings one operand of the `padded` kernel into shared memory. The aligned chunks that overlap
+// each line are copied as they are, and once they have landed the line is moved to its first
+// chunk's start. The copy stops at the line's end, so what lies past it, which may be NaN, never
+// arrives.
 #pragma once
 
 #include "padded.h"
@@ -35,7 +36,8 @@ class PanelLoader
         : rows(launch_clamp(extent - first, Extent)), pitch(2 * input.pitch)
     {
         uint64_t line = input.address + 2 * batch * input.batch_stride +
-                        ((KMajor ? first : first_k) + top()) * pitch + 2 * (KMajor ? first_k : first);
+                        ((KMajor ? first : first_k) + top()) * pitch +
+                        2 * (KMajor ? first_k : first);
         shift = line % LAUNCH_CHUNK;
         source = line - shift;
         warp_is_shifted = __any_sync(~0U, shift != 0);

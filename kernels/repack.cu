@@ -11,8 +11,8 @@ constexpr unsigned threads = 256;
 constexpr unsigned lines_per_thread = 4;
 constexpr unsigned max_width_log2 = 7;
 
-// A block copies a patch of the target: a power of two of its aligned chunks wide, and as many lines
-// deep as that leaves.
+// A block copies a patch of the target: a power of two of its aligned chunks wide, and as many
+// lines deep as that leaves.
 struct Patches {
     repack_copy copy;
     unsigned width_log2;
@@ -40,8 +40,9 @@ __global__ __launch_bounds__(threads) void repack_kernel(const __grid_constant__
     unsigned depth = threads >> patches.width_log2;
     uint64_t batch = block / patches.across / patches.down;
     uint64_t chunk = uint64_t(block % patches.across) * width + (threadIdx.x & (width - 1));
-    uint64_t first_line = uint64_t(block / patches.across % patches.down) * depth * lines_per_thread +
-                          (threadIdx.x >> patches.width_log2);
+    uint64_t first_line =
+        uint64_t(block / patches.across % patches.down) * depth * lines_per_thread +
+        (threadIdx.x >> patches.width_log2);
     uint64_t target = to.address + batch * to.batch_stride + first_line * to.pitch;
     uint64_t source = from.address + batch * from.batch_stride + first_line * from.pitch;
 

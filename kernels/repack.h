@@ -1,5 +1,6 @@
-// Copies between matrices of any alignment and pitch, in aligned 16-byte loads and stores. Where the
-// target is the larger, the rest of it is filled with zeros. Either side may be pinned host memory.
+// Copies between matrices of any alignment and pitch, in aligned 16-byte loads and stores. Where
+// the target is the larger, the rest of it is filled with zeros. Either side may be pinned host
+// memory.
 #pragma once
 
 #include "launch.h"

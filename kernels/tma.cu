@@ -106,8 +106,8 @@ template <unsigned Extent>
 __device__ void load_panel(uint32_t panel, uint32_t barrier, const CUtensorMap *map,
                            const kernel_input &input, unsigned sharers, int batch, int row, int k)
 {
-    tma_box box = sharers == 1 ? tma_box_of(Extent, input.k_major, 1)
-                               : tma_box_of(Extent, input.k_major, 2);
+    tma_box box =
+        sharers == 1 ? tma_box_of(Extent, input.k_major, 1) : tma_box_of(Extent, input.k_major, 2);
     int line = (blockIdx.x & (sharers - 1)) * box.lines;
     batch = input.batch_stride == 0 ? 0 : batch;
 #pragma unroll 1
@@ -140,8 +140,8 @@ __device__ void produce(const Work &work, char *shared)
     });
 }
 
-// A phase's first panel starts with `shift` elements from before each row. They meet zeros in B, but
-// may be NaN, so they are overwritten.
+// A phase's first panel starts with `shift` elements from before each row. They meet zeros in B,
+// but may be NaN, so they are overwritten.
 __device__ void clear_overhang(uint32_t panel, unsigned shift, unsigned warpgroup)
 {
     unsigned row = threadIdx.x % warpgroup_threads;
@@ -178,7 +178,8 @@ __device__ void multiply_steps(float (&sums)[Count], Ring<TileIndex> &ring, cons
     unsigned step = 0;
 #pragma unroll 1
     do {
-        uint64_t a = wgmma_descriptor(ring.a_panel() + warpgroup * warpgroup_rows * TMA_LINE, box_pitch);
+        uint64_t a =
+            wgmma_descriptor(ring.a_panel() + warpgroup * warpgroup_rows * TMA_LINE, box_pitch);
         uint64_t b = wgmma_descriptor(ring.b_panel(), box_pitch);
         barrier_wait(ring.full(), ring.lap);
         wgmma_begin();
@@ -228,7 +229,8 @@ __device__ void consume(const Work &work, char *shared, unsigned warpgroup)
     for_each_tile<TileIndex>(work, [&](Tile at) {
         if (at.shift > 0) {
             barrier_wait(ring.full(), ring.lap);
-            clear_overhang(ring.a_panel() + warpgroup * warpgroup_rows * TMA_LINE, at.shift, warpgroup);
+            clear_overhang(ring.a_panel() + warpgroup * warpgroup_rows * TMA_LINE, at.shift,
+                           warpgroup);
         }
         float sums[tile.n / 2];
         if (product.a.dtype == GEMMD_BF16)
@@ -238,7 +240,9 @@ __device__ void consume(const Work &work, char *shared, unsigned warpgroup)
 
         uint64_t row = uint64_t(at.line + first_line) * phases + at.phase;
         unsigned span = launch_clamp(product.m - row, TMA_WARP_ROWS * phases);
-        Strip strip = {{at.batch, row, at.col}, phases, (span + phases - 1) / phases,
+        Strip strip = {{at.batch, row, at.col},
+                       phases,
+                       (span + phases - 1) / phases,
                        launch_clamp(product.n - at.col, tile.n)};
         if (strip.rows > 0)
             strip_write<TileIndex>(sums, strip, product,
@@ -248,8 +252,8 @@ __device__ void consume(const Work &work, char *shared, unsigned warpgroup)
 }
 
 template <unsigned TileIndex>
-__global__ __launch_bounds__(threads_of(tma_tile_at(TileIndex)), 1) void tma_kernel(
-    const __grid_constant__ Work work)
+__global__ __launch_bounds__(threads_of(tma_tile_at(TileIndex)),
+                             1) void tma_kernel(const __grid_constant__ Work work)
 {
     constexpr tma_tile tile = tma_tile_at(TileIndex);
     constexpr unsigned consumers = tile.m / warpgroup_rows;

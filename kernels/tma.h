@@ -6,8 +6,8 @@
 
 enum {
     TMA_TILES = 6,
-    TMA_STEP = 64,            // along k
-    TMA_LINE = 2 * TMA_STEP,  // bytes in a line of a panel, which is the swizzle's span
+    TMA_STEP = 64,              // along k
+    TMA_LINE = 2 * TMA_STEP,    // bytes in a line of a panel, which is the swizzle's span
     TMA_PANEL_ALIGNMENT = 1024, // of a swizzled panel
     TMA_WARP_ROWS = 16,
     TMA_MAX_BOX = 256,
@@ -55,14 +55,14 @@ KERNEL_ARITHMETIC struct tma_shared tma_shared_of(struct tma_tile tile)
     unsigned pitch = tile.store_bytes + LAUNCH_CHUNK;
     unsigned full = staging + tile.m * pitch;
     unsigned empty = full + 8 * tile.stages;
-    struct tma_shared shared = {tile.m * TMA_LINE, stage_size, staging, pitch, full, empty,
+    struct tma_shared shared = {tile.m * TMA_LINE,      stage_size, staging, pitch, full, empty,
                                 empty + 8 * tile.stages};
     return shared;
 }
 
-// How a panel of `extent` rows by one step arrives. A box is always one swizzled line wide: a k-major
-// panel is one box, and any other is a box for each TMA_STEP of its rows. The blocks that share a
-// panel each load an equal part of every box's lines, for all of them.
+// How a panel of `extent` rows by one step arrives. A box is always one swizzled line wide: a
+// k-major panel is one box, and any other is a box for each TMA_STEP of its rows. The blocks that
+// share a panel each load an equal part of every box's lines, for all of them.
 struct tma_box {
     unsigned width, lines;
     unsigned copies, copy_pitch; // bytes from one box's place to the next
@@ -104,8 +104,9 @@ KERNEL_ARITHMETIC struct tma_schedule tma_schedule_of(const struct kernel_produc
     unsigned rows = options.phases * options.cluster * tile.m;
     unsigned down = (unsigned)launch_tiles(product->m, rows) * options.phases;
     unsigned across = (unsigned)launch_tiles(product->n, tile.n);
-    struct tma_schedule schedule = {down, across, (unsigned)product->batch * down * across,
-                                    (unsigned)launch_tiles(product->k + options.phases - 1, TMA_STEP)};
+    struct tma_schedule schedule = {
+        down, across, (unsigned)product->batch * down * across,
+        (unsigned)launch_tiles(product->k + options.phases - 1, TMA_STEP)};
     return schedule;
 }
 

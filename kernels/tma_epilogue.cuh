@@ -1,6 +1,6 @@
-// The `tma` kernel's epilogue. Each warp finishes its 16 rows in registers and writes them to shared
-// memory, every row as misaligned as it is in D. The aligned middle of a row then leaves as one bulk
-// store, which runs behind the next tile's loop, and only its ends are stored by threads.
+// The `tma` kernel's epilogue. Each warp finishes its 16 rows in registers and writes them to
+// shared memory, every row as misaligned as it is in D. The aligned middle of a row then leaves as
+// one bulk store, which runs behind the next tile's loop, and only its ends are stored by threads.
 #pragma once
 
 #include "epilogue.cuh"
@@ -48,13 +48,15 @@ __device__ void strip_change(float (&sums)[Count], Change change)
 
 // epilogue_apply, a term at a time, so that each decision is made once for all the sums.
 template <unsigned Count>
-__device__ void strip_finish(float (&sums)[Count], const Strip &strip, const kernel_product &product)
+__device__ void strip_finish(float (&sums)[Count], const Strip &strip,
+                             const kernel_product &product)
 {
 #pragma unroll 1
     for (unsigned term = 0; term < 2; term++) {
         const kernel_matrix &scale = term == 0 ? product.scale_a : product.scale_b;
         if (scale.dtype)
-            strip_combine<float>(sums, strip, scale, [](float x, float y) { return multiply(x, y); });
+            strip_combine<float>(sums, strip, scale,
+                                 [](float x, float y) { return multiply(x, y); });
     }
     float alpha = number_from<float>(product.alpha);
     strip_change(sums, [=](float sum) { return multiply(sum, alpha); });
@@ -109,7 +111,8 @@ __device__ inline void strip_store_end(uint64_t to, const char *from, unsigned b
     piece(uint16_t{}, true);
 }
 
-// Sends a staged row to D. Two lanes share it: the first has its head and body, the second its tail.
+// Sends a staged row to D. Two lanes share it: the first has its head and body, the second its
+// tail.
 __device__ inline void strip_store_row(uint64_t to, const char *staged, unsigned bytes)
 {
     const char *from = staged + to % LAUNCH_CHUNK;
@@ -142,7 +145,8 @@ __device__ void strip_store(const float (&sums)[Count], const Strip &strip, cons
 #pragma unroll
     for (unsigned half = 0; half < 2; half++) {
         unsigned mine = lane / 4 + half * 8;
-        staged[half] = (Element *)(staging + mine * pitch + __shfl_sync(~0U, shift, mine)) + lane % 4 * 2;
+        staged[half] =
+            (Element *)(staging + mine * pitch + __shfl_sync(~0U, shift, mine)) + lane % 4 * 2;
     }
 
 #pragma unroll

@@ -18,8 +18,8 @@ struct Square {
     static constexpr unsigned lines_per_pass = threads / chunks;
     static constexpr unsigned passes = side / lines_per_pass;
 
-    // Neighbouring threads read one column, `per_chunk` lines apart. Permuting each line's chunks by
-    // that count puts them in different banks.
+    // Neighbouring threads read one column, `per_chunk` lines apart. Permuting each line's chunks
+    // by that count puts them in different banks.
     __device__ uint4 &chunk(unsigned line, unsigned index)
     {
         return data[line][index ^ line / per_chunk];
@@ -34,8 +34,9 @@ struct Square {
 };
 
 template <typename Element>
-__global__ __launch_bounds__(threads) void transpose_kernel(const __grid_constant__ repack_copy copy,
-                                                            unsigned across, unsigned down)
+__global__
+__launch_bounds__(threads) void transpose_kernel(const __grid_constant__ repack_copy copy,
+                                                 unsigned across, unsigned down)
 {
     using Tile = Square<Element>;
     __shared__ Tile tile;

@@ -6,7 +6,8 @@
 
 __device__ inline void barrier_init(uint32_t barrier, unsigned arrivals)
 {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
+                 : "memory");
 }
 
 // Makes new barriers visible to the copy engine and, after a cluster_sync, to the cluster.
@@ -37,8 +38,8 @@ __device__ inline void barrier_arrive_at(uint32_t barrier, unsigned rank)
                  : "memory");
 }
 
-// Waits for the end of the barrier's phase of that parity. After 2^35 cycles, some twenty seconds, it
-// traps: a fault is survived, but a kernel that spins would hold the card.
+// Waits for the end of the barrier's phase of that parity. After 2^35 cycles, some twenty seconds,
+// it traps: a fault is survived, but a kernel that spins would hold the card.
 __device__ inline void barrier_wait(uint32_t barrier, unsigned parity)
 {
     asm volatile("{ .reg .pred done, patient; .reg .u64 start, waited;\n"

@@ -1,6 +1,6 @@
 // Hopper's warpgroup multiply: 64 rows by N columns by 16 steps of k, from shared memory, added to
-// sums in registers. A thread's sums[i] is in row 16 · warp + lane / 4 + i / 2 % 2 * 8 and in column
-// i / 4 * 8 + lane % 4 * 2 + i % 2.
+// sums in registers. A thread's sums[i] is in row 16 · warp + lane / 4 + i / 2 % 2 * 8 and in
+// column i / 4 * 8 + lane % 4 * 2 + i % 2.
 #pragma once
 
 #include <stdint.h>

@@ -101,3 +101,10 @@ bool route_parse(const char *name, gemmd_route *route)
     *route = (gemmd_route)index;
     return true;
 }
+
+gemmd_route route_without_repack(gemmd_route route)
+{
+    if (route == GEMMD_ROUTE_REPACK_CUBLASLT)
+        return GEMMD_ROUTE_CUBLASLT;
+    return route == GEMMD_ROUTE_REPACK_TMA ? GEMMD_ROUTE_TMA : route;
+}

@@ -56,3 +56,5 @@ const char *activation_name(gemmd_activation activation);
 bool activation_parse(const char *name, gemmd_activation *activation);
 const char *route_name(gemmd_route route);
 bool route_parse(const char *name, gemmd_route *route);
+// What multiplies on a route, once any copies are made.
+gemmd_route route_without_repack(gemmd_route route);

@@ -1,0 +1,18 @@
+// What the files of the CUDA back end share. backend_open makes all of it, and backend_close frees
+// it.
+#pragma once
+
+#include "cuda_backend.h"
+#include "cuda_driver.h"
+#include "cuda_library.h"
+#include "kernels/launch.h"
+
+struct backend {
+    int ordinal;
+    struct device_traits traits;
+    struct cuda_driver driver;
+    struct cuda_library *library;
+    void *workspaces; // one allocation, of which each stream has a part
+    struct launch_context streams[BACKEND_STREAMS];
+    cudaEvent_t events[BACKEND_EVENTS];
+};

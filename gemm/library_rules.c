@@ -1,0 +1,129 @@
+#include "library_rules.h"
+
+#include <stddef.h>
+
+#include "vocabulary/dtype.h"
+
+// Extents may yet be rounded up, and are ints to the library.
+static const uint64_t max_extent = INT32_MAX - VIEW_EXTENT_MULTIPLE;
+
+static bool is_eight_bit(const struct product *product)
+{
+    return dtype_size(product->a.dtype) == 1;
+}
+
+static bool equals(struct scalar scalar, double value)
+{
+    return scalar.real == value && scalar.imaginary == 0;
+}
+
+const char *library_lacks_product(const struct product *product, const struct device_traits *device)
+{
+    if (product->d.rows > max_extent || product->d.cols > max_extent ||
+        product->a.cols > max_extent)
+        return "it takes no extent of 2^31";
+    if (dtype_is_fp8(product->a.dtype) && device->capability < 89)
+        return "it has no FP8 on this device";
+    if (product->a.dtype == GEMMD_E5M2 && product->b.dtype == GEMMD_E5M2)
+        return "it has no e5m2 times e5m2";
+    return NULL;
+}
+
+bool library_scales_by_vector(const struct product *product)
+{
+    return (product_reads(product, OPERAND_SCALE_A) && product->scale_a.cols > 1) ||
+           (product_reads(product, OPERAND_SCALE_B) && product->scale_b.cols > 1);
+}
+
+static const char *lacks_types(const struct product *product)
+{
+    gemmd_dtype input = product->a.dtype, output = product->d.dtype;
+    if (dtype_is_half(input) && output != input && output != GEMMD_F32)
+        return "it does not write one 16-bit type from the other";
+    if (product_reads(product, OPERAND_C) && product->c.dtype != output)
+        return "it needs C in D's type";
+    if (!product_reads(product, OPERAND_BIAS))
+        return NULL;
+    if (input == GEMMD_I8 || dtype_is_complex(input))
+        return "it has no bias for this type";
+    gemmd_dtype bias = dtype_is_fp8(input) && output == GEMMD_F32 ? GEMMD_BF16 : output;
+    return product->bias.dtype == bias ? NULL : "it needs the bias in another type";
+}
+
+const char *library_lacks_epilogue(const struct product *product,
+                                   const struct device_traits *device)
+{
+    bool plain_scalars =
+        equals(product->alpha, 1) && (equals(product->beta, 0) || equals(product->beta, 1));
+    if (product->a.dtype == GEMMD_I8 && (!plain_scalars || product->activation))
+        return "it has no epilogue for i8";
+    if (product->activation == GEMMD_GELU && !dtype_is_half(product->d.dtype))
+        return "its GELU is good for 16-bit results only";
+    bool has_both_scales = view_is_present(&product->scale_a) && view_is_present(&product->scale_b);
+    if (library_scales_by_vector(product) && (!has_both_scales || device->capability != 90))
+        return "it scales by row and column only on Hopper, and only by both";
+    return lacks_types(product);
+}
+
+enum view_order library_order(const struct product *product, enum operand operand,
+                              enum view_order d_order)
+{
+    const struct view *view = &product->operands[operand];
+    if (is_eight_bit(product))
+        return operand == OPERAND_A ? VIEW_ROW_MAJOR : VIEW_COLUMN_MAJOR;
+    if (view->conjugate) // which it does only together with a transpose
+        return d_order == VIEW_ROW_MAJOR ? VIEW_COLUMN_MAJOR : VIEW_ROW_MAJOR;
+    return view_order(view);
+}
+
+// Some of its kernels are wrong, or fault, with a pitch of 2^31 bytes.
+bool library_takes_pitch(const struct view *view)
+{
+    uint64_t pitch = view_pitch(view);
+    return pitch >= view_line_length(view) && pitch * dtype_size(view->dtype) <= INT32_MAX;
+}
+
+static const char *refuses_matrix(const struct product *product, enum operand operand)
+{
+    const struct view *view = &product->operands[operand];
+    enum view_order order = view_order(&product->d);
+    if (operand == OPERAND_A || operand == OPERAND_B)
+        order = library_order(product, operand, order);
+    if (view_order(view) != order)
+        return "it lacks this layout for this type";
+    if (!library_takes_pitch(view))
+        return "a pitch is shorter than its line, or 2^31 bytes";
+    // Its heuristic accepts some of these, and the launch then fails.
+    bool is_whole = view_line_length(view) % VIEW_EXTENT_MULTIPLE == 0;
+    if (is_eight_bit(product) && (view_alignment(view) < LIBRARY_ALIGNMENT || !is_whole))
+        return "8-bit products need every operand and extent aligned";
+    return NULL;
+}
+
+// It has no way to be told the alignment of these.
+static const char *refuses_vectors(const struct product *product)
+{
+    for (enum operand operand = OPERAND_BIAS; operand < OPERAND_COUNT; operand++) {
+        if (product_reads(product, operand) &&
+            product->operands[operand].start % LIBRARY_ALIGNMENT != 0)
+            return "the bias and the scales must be 16-byte aligned";
+    }
+    if (product_reads(product, OPERAND_BIAS) && view_order(&product->d) != VIEW_ROW_MAJOR)
+        return "a bias needs a row-major D";
+    if (library_scales_by_vector(product) &&
+        (product->scale_a.cols != product->d.rows || product->scale_b.cols != product->d.cols))
+        return "it does not mix one scale with a vector of them";
+    return NULL;
+}
+
+const char *library_refusal(const struct product *product, const struct device_traits *device)
+{
+    const char *reason = library_lacks_product(product, device);
+    if (!reason)
+        reason = library_lacks_epilogue(product, device);
+    for (enum operand operand = OPERAND_A; operand <= OPERAND_D && !reason; operand++) {
+        if (operand != OPERAND_C || product_reads(product, operand))
+            reason = refuses_matrix(product, operand);
+    }
+    return reason ? reason : refuses_vectors(product);
+}
