@@ -309,9 +309,10 @@ bool encode(CUtensorMap *map, const kernel_input &input, uint64_t batch, uint64_
 {
     cuuint64_t extents[3] = {input.k_major ? k : rows, input.k_major ? rows : k,
                              input.batch_stride == 0 ? 1 : batch};
-    // The stride of an extent of 1 is never used, but is checked.
-    cuuint64_t strides[2] = {extents[1] > 1 ? 2 * input.pitch : TMA_LINE,
-                             extents[2] > 1 ? 2 * input.batch_stride : TMA_LINE};
+    const cuuint64_t unused =
+        TMA_LINE; // the stride of an extent of 1, which is checked all the same
+    cuuint64_t strides[2] = {extents[1] > 1 ? 2 * input.pitch : unused,
+                             extents[2] > 1 ? 2 * input.batch_stride : unused};
     cuuint32_t sides[3] = {box.width, box.lines, 1};
     cuuint32_t every_element[3] = {1, 1, 1};
     return encode_tiled(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, (void *)input.address, extents,
