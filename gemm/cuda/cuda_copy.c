@@ -87,10 +87,13 @@ static void copy_by_engine(struct launch *launch, const struct repack_copy *copy
     for (uint64_t i = 0; i < copy->batch; i++) {
         void *target = cuda_pointer(to->address + i * to->batch_stride);
         const void *source = cuda_pointer(from->address + i * from->batch_stride);
-        note(launch, from->lines == 1
-                         ? cudaMemcpyAsync(target, source, from->length, cudaMemcpyDefault, stream)
-                         : cudaMemcpy2DAsync(target, to->pitch, source, from->pitch, from->length,
-                                             from->lines, cudaMemcpyDefault, stream));
+        cudaError_t status;
+        if (from->lines == 1)
+            status = cudaMemcpyAsync(target, source, from->length, cudaMemcpyDefault, stream);
+        else
+            status = cudaMemcpy2DAsync(target, to->pitch, source, from->pitch, from->length,
+                                       from->lines, cudaMemcpyDefault, stream);
+        note(launch, (int)status);
     }
 
     // The padding, beside the lines and below them, is copied from nothing.
