@@ -1,0 +1,273 @@
+#include "kernel_suite.h"
+
+#include <stdlib.h>
+
+#include "problem.h"
+#include "vocabulary/dtype.h"
+
+// The lanes of a race. Those before these are gemmd's routes, and the planner's choice has lane 0.
+enum {
+    LANE_CUBLASLT = ROUTE_COUNT,
+    LANE_FIRST,
+    LANE_TWIN,
+    LANE_COUNT,
+};
+
+// In a sweep, gemmd must keep up with the library wherever launch costs do not decide.
+#define SWEEP_MUST 0.9
+#define SWEEP_LEAST_MICROSECONDS 10
+
+struct race {
+    const struct kernel_case *item;
+    struct report *report;
+    struct problem problem;
+    struct plan plans[ROUTE_COUNT]; // one whose route is GEMMD_ROUTE_AUTO is absent
+    gemmd_route taken[ROUTE_COUNT];
+    struct contender lanes[LANE_COUNT];
+};
+
+static void fail(const struct race *race, const char *who, const char *why, const char *reason)
+{
+    char text[ERROR_MESSAGE_SIZE + 256];
+    snprintf(text, sizeof text, "%s: %s (%s)", who, why, reason);
+    report_failure(race->report, race->item->name, text);
+}
+
+static bool make_plans(struct race *race, bool all_routes, struct error *error)
+{
+    struct rig *rig = race->problem.rig;
+    const struct device_traits *device = backend_traits(rig->backend);
+    struct product product = race->problem.product;
+    if (!plan_choose(&product, device, &race->plans[0], error))
+        return false;
+    uint64_t scratch_size = race->plans[0].scratch_size;
+    for (product.route = GEMMD_ROUTE_CUBLASLT; all_routes && (int)product.route < ROUTE_COUNT;
+         product.route++) {
+        struct plan plan;
+        if (!plan_choose(&product, device, &plan, error))
+            continue;
+        race->plans[product.route] = plan;
+        scratch_size = plan.scratch_size > scratch_size ? plan.scratch_size : scratch_size;
+    }
+    return rig_reserve(&rig->scratch, scratch_size, error);
+}
+
+static void enter_routes(struct race *race)
+{
+    for (unsigned lane = 0; lane < ROUTE_COUNT; lane++) {
+        const struct plan *plan = &race->plans[lane];
+        struct problem forced = race->problem;
+        struct error error;
+        if (lane > 0)
+            forced.product.route = lane;
+        if (plan->route != GEMMD_ROUTE_AUTO &&
+            !problem_enter_plan(&forced, plan, &race->lanes[lane], &race->taken[lane], &error) &&
+            (lane == 0 || error.code != GEMMD_UNSUPPORTED))
+            fail(race, route_name(plan->route), error.message, plan->reason);
+    }
+}
+
+static void enter_peers(struct race *race)
+{
+    struct rig *rig = race->problem.rig;
+    struct error error;
+    if (!problem_enter_peer(&race->problem, &race->lanes[LANE_CUBLASLT], &race->lanes[LANE_FIRST],
+                            &error))
+        fail(race, "cublaslt", error.message, "a peer");
+    struct shape shape = kernel_case_twin(race->item);
+    struct problem twin;
+    if (!problem_place(&twin, rig, &rig->operands[1], &shape, &error) ||
+        !problem_enter_peer(&twin, &race->lanes[LANE_TWIN], NULL, &error))
+        fail(race, "twin", error.message, "a peer");
+}
+
+static void add_peers(const struct race *race, struct row *row)
+{
+    const struct contender *lanes = race->lanes;
+    if (lanes[LANE_CUBLASLT].graph) {
+        double chosen = lanes[LANE_CUBLASLT].microseconds;
+        double first = lanes[LANE_FIRST].graph ? lanes[LANE_FIRST].microseconds : chosen;
+        row->peers[row->peer_count++] =
+            (struct row_peer){"cublaslt", first < chosen ? first : chosen};
+        row->peers[row->peer_count++] = (struct row_peer){"cublaslt-first", first};
+        if (race->item->is_swept) {
+            row->judge = "cublaslt-first";
+            row->must = first > SWEEP_LEAST_MICROSECONDS ? SWEEP_MUST : 0;
+        }
+    }
+    if (lanes[LANE_TWIN].graph)
+        row->peers[row->peer_count++] = (struct row_peer){"twin", lanes[LANE_TWIN].microseconds};
+}
+
+static json_t *describe(const struct race *race)
+{
+    const struct shape *shape = &race->item->shape;
+    const struct product *product = &race->problem.product;
+    return json_pack("{ss s{ss sI sI sI ss s[III] sI sb} sf ss}", "device",
+                     backend_traits(race->problem.rig->backend)->name, "shape", "dtype",
+                     dtype_name(shape->dtype), "m", (json_int_t)shape->m, "n", (json_int_t)shape->n,
+                     "k", (json_int_t)shape->k, "layout", shape->layout, "offsets",
+                     (json_int_t)shape->offsets[0], (json_int_t)shape->offsets[1],
+                     (json_int_t)shape->offsets[2], "batch", (json_int_t)product->d.batch, "tf32",
+                     shape->tf32, "predicted_us", race->plans[0].microseconds, "reason",
+                     race->plans[0].reason);
+}
+
+static void report_race(const struct race *race)
+{
+    const struct kernel_case *item = race->item;
+    char remark[512] = "";
+    struct row row = {
+        .suite = "kernel",
+        .name = item->name,
+        .route = route_name(race->taken[0]),
+        .microseconds = race->lanes[0].microseconds,
+        .judge = item->judge ? item->judge : "cublaslt",
+        .must = item->must,
+        .aim = item->aim,
+        .remark = remark,
+        .details = describe(race),
+    };
+    add_peers(race, &row);
+
+    json_t *routes = json_object();
+    size_t length = 0;
+    for (unsigned lane = 1; lane < ROUTE_COUNT; lane++) {
+        const struct plan *plan = &race->plans[lane];
+        double microseconds = race->lanes[lane].microseconds;
+        if (!race->lanes[lane].graph)
+            continue;
+        json_object_set_new(routes, route_name(lane),
+                            json_pack("{sf sf ss}", "us", microseconds, "predicted_us",
+                                      plan->microseconds, "reason", plan->reason));
+        length += (size_t)snprintf(remark + length, sizeof remark - length, " | %s %.5g (%.4g)",
+                                   route_name(lane), microseconds, plan->microseconds);
+    }
+    if (length > 0)
+        json_object_set(row.details, "routes", routes);
+    json_decref(routes);
+    report_add(race->report, &row);
+}
+
+static void run_product(struct rig *rig, const struct kernel_case *item, bool all_routes,
+                        struct report *report)
+{
+    struct race race = {.item = item, .report = report};
+    struct error error;
+    if (!problem_place(&race.problem, rig, &rig->operands[0], &item->shape, &error) ||
+        !make_plans(&race, all_routes, &error)) {
+        report_failure(report, item->name, error.message);
+        return;
+    }
+    enter_routes(&race);
+    if (race.lanes[0].graph) {
+        enter_peers(&race);
+        rig_race(rig, race.lanes, LANE_COUNT, false);
+        report_race(&race);
+    }
+    rig_dismiss(race.lanes, LANE_COUNT);
+}
+
+// Repacking, against a plain copy of as many bytes. The matrix is several times the cache.
+
+struct repack {
+    struct rig *rig;
+    struct copy copy;
+};
+
+static bool launch_repack(void *context, unsigned turn, struct error *error)
+{
+    (void)turn;
+    struct repack *repack = context;
+    return backend_copy(repack->rig->backend, RIG_STREAM, COPY_ON_DEVICE, &repack->copy, 1, error);
+}
+
+static bool launch_plain_copy(void *context, unsigned turn, struct error *error)
+{
+    (void)turn;
+    const struct repack *repack = context;
+    const struct rig *rig = repack->rig;
+    cudaError_t status =
+        cudaMemcpyAsync((void *)rig->operands[1].address, (void *)rig->operands[0].address,
+                        view_span(&repack->copy.from), cudaMemcpyDeviceToDevice, rig->stream);
+    return status == cudaSuccess ||
+           error_set(error, GEMMD_DEVICE_ERROR, "%s", cudaGetErrorString(status));
+}
+
+static bool prepare_repack(struct repack *repack, const struct kernel_case *item,
+                           struct error *error)
+{
+    struct rig *rig = repack->rig;
+    struct view from = kernel_case_product(&item->shape).a;
+    struct view to = view_padded(from.dtype, 1, from.rows, from.cols,
+                                 item->work == WORK_REPACK ? VIEW_ROW_MAJOR : VIEW_COLUMN_MAJOR);
+    if (!rig_reserve(&rig->operands[0], from.start + view_span(&from), error) ||
+        !rig_reserve(&rig->operands[1], view_span(&to), error))
+        return false;
+    device_data_fill(rig->operands[0].address, from.start + view_span(&from), from.dtype,
+                     rig->stream);
+    from.start += rig->operands[0].address;
+    to.start += rig->operands[1].address;
+    repack->copy = (struct copy){to, from};
+    rig_poison(rig, to.start, view_span(&to));
+    if (!launch_repack(repack, 0, error))
+        return false;
+    device_data_check_copy(&to, &from, rig_check_begin(rig), rig->stream);
+    return rig_check_end(rig, error);
+}
+
+static void run_repack(struct rig *rig, const struct kernel_case *item, struct report *report)
+{
+    struct repack repack = {.rig = rig};
+    struct contender lanes[2] = {0};
+    struct error error;
+    if (prepare_repack(&repack, item, &error) &&
+        rig_enter(rig, launch_repack, &repack, &lanes[0], &error) &&
+        rig_enter(rig, launch_plain_copy, &repack, &lanes[1], &error)) {
+        rig_race(rig, lanes, 2, false);
+        report_add(report, &(struct row){
+                               .suite = "kernel",
+                               .name = item->name,
+                               .route = "repack",
+                               .microseconds = lanes[0].microseconds,
+                               .peers = {{"copy", lanes[1].microseconds}},
+                               .peer_count = 1,
+                               .judge = "copy",
+                               .must = item->must,
+                           });
+    } else {
+        report_failure(report, item->name, error.message);
+    }
+    rig_dismiss(lanes, 2);
+}
+
+static void run_cases(const struct kernel_cases *cases, bool all_routes, struct report *report)
+{
+    struct rig rig;
+    struct error error;
+    if (!rig_open(&rig, &error)) {
+        report_failure(report, "kernel", error.message);
+        return;
+    }
+    fprintf(report->table, "kernel suite on %s\n", backend_traits(rig.backend)->name);
+    for (const struct kernel_case *item = cases->items; item < cases->items + cases->count;
+         item++) {
+        rig.is_brief = item->is_swept;
+        if (item->work == WORK_PRODUCT)
+            run_product(&rig, item, all_routes, report);
+        else
+            run_repack(&rig, item, report);
+    }
+    rig_close(&rig);
+}
+
+void kernel_suite_run(const struct options *options, struct report *report)
+{
+    struct kernel_cases cases;
+    struct error error;
+    if (!kernel_case_select(options, &cases, &error))
+        report_failure(report, "kernel", error.message);
+    else if (cases.count > 0)
+        run_cases(&cases, options->all_routes, report);
+    free(cases.items);
+}

@@ -1,0 +1,118 @@
+#include "options.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "vocabulary/product.h"
+
+static const char help[] =
+    "Usage: gemmd-bench [OPTION...]\n"
+    "Times gemmd against its peers, after checking each result. A speed-up is the peer's time\n"
+    "over gemmd's. The exit status is 1 if a result was wrong or a case could not run.\n"
+    "\n"
+    "  --suite kernel|service  run one suite, not both\n"
+    "  --case PATTERN          run only such cases; may be repeated\n"
+    "  --json                  print a JSON array; the table goes to standard error\n"
+    "\n"
+    "For the kernel suite:\n"
+    "  --shapes FILE           run the lines of a CSV file in place of the suite's cases:\n"
+    "                          dtype,m,n,k,layout[,offset_a,offset_b,offset_d[,batch[,tf32]]]\n"
+    "                          with offsets in elements and a layout of nn, nt, tn or tt\n"
+    "  --sweep COUNT           likewise, random shapes, types, layouts and offsets\n"
+    "  --seed NUMBER           for --sweep (default 1)\n"
+    "  --route ROUTE           force this route\n"
+    "  --all-routes            also time every route that applies, beside its predicted time\n"
+    "\n"
+    "Example: gemmd-bench --suite kernel --case 'odd-*' --json > odd.json\n";
+
+static const struct option known[] = {
+    {"suite", required_argument, NULL, 's'},  {"case", required_argument, NULL, 'c'},
+    {"shapes", required_argument, NULL, 'f'}, {"sweep", required_argument, NULL, 'w'},
+    {"seed", required_argument, NULL, 'e'},   {"route", required_argument, NULL, 'r'},
+    {"all-routes", no_argument, NULL, 'a'},   {"json", no_argument, NULL, 'j'},
+    {"help", no_argument, NULL, 'h'},         {0},
+};
+
+static _Noreturn void refuse(const char *rule, const char *given)
+{
+    fprintf(stderr, "gemmd-bench: %s, not '%s'; see --help\n", rule, given);
+    exit(2);
+}
+
+static uint64_t parse_number(const char *text, uint64_t least, const char *rule)
+{
+    char *end;
+    uint64_t number = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || number < least || number > UINT32_MAX)
+        refuse(rule, text);
+    return number;
+}
+
+static void apply(struct options *options, int key, const char *value)
+{
+    switch (key) {
+    case 's':
+        if (strcmp(value, "kernel") != 0 && strcmp(value, "service") != 0)
+            refuse("--suite takes kernel or service", value);
+        options->suite = value;
+        break;
+    case 'c':
+        if (options->case_count == OPTIONS_MAX_CASES)
+            refuse("--case can be given 64 times", value);
+        options->cases[options->case_count++] = value;
+        break;
+    case 'f':
+        options->shapes = value;
+        break;
+    case 'w':
+        options->sweep = parse_number(value, 1, "--sweep takes a positive number");
+        break;
+    case 'e':
+        options->seed = parse_number(value, 0, "--seed takes a number below 2^32");
+        break;
+    case 'r':
+        if (!route_parse(value, &options->route))
+            refuse("--route takes auto, cublaslt, padded, tma, repack+cublaslt or repack+tma",
+                   value);
+        break;
+    case 'a':
+        options->all_routes = true;
+        break;
+    case 'j':
+        options->json = true;
+        break;
+    case 'h':
+        fputs(help, stdout);
+        exit(0);
+    default:
+        exit(2); // getopt has said why
+    }
+}
+
+struct options options_parse(int argc, char **argv)
+{
+    struct options options = {.seed = 1};
+    for (int key; (key = getopt_long(argc, argv, "h", known, NULL)) != -1;)
+        apply(&options, key, optarg);
+    if (optind < argc)
+        refuse("only options are expected", argv[optind]);
+    if (options.shapes || options.sweep > 0) {
+        if (options.suite && strcmp(options.suite, "kernel") != 0)
+            refuse("--shapes and --sweep belong to the kernel suite", options.suite);
+        options.suite = "kernel";
+    }
+    return options;
+}
+
+bool options_select(const struct options *options, const char *name)
+{
+    for (size_t i = 0; i < options->case_count; i++) {
+        if (fnmatch(options->cases[i], name, 0) == 0)
+            return true;
+    }
+    return options->case_count == 0;
+}

@@ -1,0 +1,28 @@
+// gemmd-bench's command line. The strings belong to argv.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "vocabulary/gemmd_types.h"
+
+enum {
+    OPTIONS_MAX_CASES = 64,
+};
+
+struct options {
+    const char *suite; // NULL for all
+    const char *cases[OPTIONS_MAX_CASES];
+    size_t case_count;
+    const char *shapes;
+    uint64_t sweep, seed;
+    gemmd_route route;
+    bool all_routes;
+    bool json;
+};
+
+// Exits on --help and on wrong usage.
+struct options options_parse(int argc, char **argv);
+// Whether --case, a shell pattern, lets this case run.
+bool options_select(const struct options *options, const char *name);
