@@ -131,6 +131,13 @@ static void print_failure(struct fixture *fixture, const struct trial_data *data
             fixture -> failures <= FULL_REPORTS ? report : "");
 }
 
+// cuBLASLt may turn out to have no algorithm, and a product that forces it has no other way.
+static bool may_be_declined(const struct product *product, const struct error *error)
+{
+    return error->code == GEMMD_UNSUPPORTED && (product->route == GEMMD_ROUTE_CUBLASLT ||
+                                                product->route == GEMMD_ROUTE_REPACK_CUBLASLT);
+}
+
 // False if the product was refused. A device that is lost ends the test.
 static bool multiply(struct fixture *fixture, const struct trial_data *data,
                      const struct plan *plan, FILE *report)
@@ -144,6 +151,7 @@ static bool multiply(struct fixture *fixture, const struct trial_data *data,
     fixture->taken = plan->route;
     bool queued = backend_multiply(fixture->backend, fixture->stream, &product, plan,
                                    fixture->slab.address + data->size, &fixture->taken, &error);
+    fixture->was_declined = !queued && may_be_declined(&product, &error);
     if (!queued) {
         fprintf(report, "  refused: %s\n", error.message);
         trial_print(&data->trial, report);
@@ -189,6 +197,7 @@ bool fixture_run(struct fixture *fixture, const struct trial_data *data, const s
                    check_scratch_guard(fixture->host + size - SCRATCH_GUARD, report);
     }
     fclose(report);
+    is_right |= fixture->was_declined;
     if (!is_right)
         print_failure(fixture, data, plan, text);
     free(text);
@@ -225,6 +234,7 @@ void fixture_run_all(struct fixture *fixture, const struct trial_list *list,
     memset(counts, 0, ROUTE_COUNT * sizeof *counts);
     for (size_t r = 0; r < sizeof routes / sizeof *routes; r++) {
         fixture->failures = 0;
+        size_t declined = 0;
         for (size_t i = 0; i < list->count; i++) {
             struct trial trial = list->trials[i];
             struct plan plan;
@@ -234,8 +244,12 @@ void fixture_run_all(struct fixture *fixture, const struct trial_list *list,
             fixture->stream = (unsigned)(i % BACKEND_STREAMS);
             fixture_run(fixture, &data, &plan);
             trial_data_free(&data);
-            counts[routes[r]]++;
+            counts[routes[r]] += !fixture->was_declined;
+            declined += fixture->was_declined;
         }
+        if (declined > 0)
+            cr_log_warn("route %s: cuBLASLt had no algorithm for %zu of %zu products",
+                        route_name(routes[r]), declined, declined + counts[routes[r]]);
         cr_expect_eq(fixture->failures, 0, "route %s: %u of %zu products are wrong",
                      route_name(routes[r]), fixture->failures, counts[routes[r]]);
     }

@@ -15,6 +15,7 @@ struct fixture {
     uint64_t signals;
     unsigned stream;   // that the calls below use
     gemmd_route taken; // by the last product
+    bool was_declined; // it forced cuBLASLt, which had no algorithm: no result, and no failure
     unsigned failures; // only the first few are printed in full; reset it to see more
 };
 
