@@ -136,7 +136,7 @@ Test(element, bulk_conversion_agrees_with_single_elements_at_any_address)
                 double want =
                     rounded(target, element_load(from + 3 + i * dtype_size(source), source));
                 double got = element_load(to + 1 + i * dtype_size(target), target);
-                wrong += isnan(want) ? !isnan(got) : got != want;
+                wrong += got != want && !(isnan(want) && isnan(got));
             }
             cr_expect_eq(wrong, 0, "%s to %s", dtype_name(source), dtype_name(target));
             cr_expect(to[0] == 0xaa && to[1 + COUNT * dtype_size(target)] == 0xaa);
