@@ -64,11 +64,7 @@ static void check_last_rows(struct fixture *fixture, struct trial trial, struct 
     struct error error;
     struct trial_data data = trial_data_make(&trial);
     fixture_reserve(fixture, data.size);
-    struct product small = data.product;
-    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
-        if (view_is_present(&small.operands[operand]))
-            small.operands[operand].start += fixture->slab.address;
-    }
+    struct product small = trial_data_product_at(&data, fixture->slab.address);
     struct slab slabs[] = {slab_of(fixture, view_span(&a)), slab_of(fixture, view_span(&d))};
     a.start = slabs[0].address;
     d.start = slabs[1].address;
@@ -172,10 +168,7 @@ Test(huge, a_restart_does_not_change_the_bits)
         struct fixture fixture = fixture_open();
         struct error error;
         struct slab slab = slab_of(&fixture, data.size);
-        struct product product = data.product;
-        product.a.start += slab.address;
-        product.b.start += slab.address;
-        product.d.start += slab.address;
+        struct product product = trial_data_product_at(&data, slab.address);
         cr_assert_eq(
             cudaMemcpy((void *)slab.address, data.image, data.size, cudaMemcpyHostToDevice),
             cudaSuccess);

@@ -142,11 +142,7 @@ static bool may_be_declined(const struct product *product, const struct error *e
 static bool multiply(struct fixture *fixture, const struct trial_data *data,
                      const struct plan *plan, FILE *report)
 {
-    struct product product = data->product;
-    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
-        if (view_is_present(&product.operands[operand]))
-            product.operands[operand].start += fixture->slab.address;
-    }
+    struct product product = trial_data_product_at(data, fixture->slab.address);
     struct error error;
     fixture->taken = plan->route;
     bool queued = backend_multiply(fixture->backend, fixture->stream, &product, plan,

@@ -156,6 +156,16 @@ static void fill(struct trial_data *data, enum operand operand, const struct tri
     free(values);
 }
 
+struct product trial_data_product_at(const struct trial_data *data, uint64_t address)
+{
+    struct product product = data->product;
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        if (view_is_present(&product.operands[operand]))
+            product.operands[operand].start += address;
+    }
+    return product;
+}
+
 static void expect(struct trial_data *data)
 {
     uint64_t m = data->rows.count;
@@ -163,9 +173,7 @@ static void expect(struct trial_data *data)
     uint64_t count = m * n * (dtype_is_complex(data->product.d.dtype) ? 2 : 1);
     data->expected = allocate(data->matrices.count * count, sizeof *data->expected);
 
-    struct product kinds = data->product;
-    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
-        kinds.operands[operand].start += (uint64_t)data->image;
+    struct product kinds = trial_data_product_at(data, (uint64_t)data->image);
     kinds.a.rows = kinds.d.rows = m;
     kinds.b.cols = kinds.d.cols = n;
     double max_sum_error = data->trial.max_sum_error > 0 ? data->trial.max_sum_error : INFINITY;

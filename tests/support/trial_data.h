@@ -34,6 +34,8 @@ struct trial_data {
 struct product trial_data_layout(const struct trial *trial, uint64_t *size);
 struct trial_data trial_data_make(const struct trial *trial);
 void trial_data_free(struct trial_data *data);
+// The product, for a copy of the image at `address`.
+struct product trial_data_product_at(const struct trial_data *data, uint64_t address);
 
 // Both say what is wrong on `report`, with the trial. The first checks a result that lies anywhere:
 // `d` has D's type and shape and holds a host address.

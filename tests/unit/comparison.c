@@ -42,9 +42,7 @@ static struct outcome outcome_of(struct trial trial)
     cr_assert_not_null(outcome.after);
     memcpy(outcome.after, outcome.data.image, outcome.data.size);
     cr_expect_not(passes(&outcome), "D was never written");
-    outcome.product = outcome.data.product;
-    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
-        outcome.product.operands[operand].start += (uint64_t)outcome.after;
+    outcome.product = trial_data_product_at(&outcome.data, (uint64_t)outcome.after);
     multiply(&outcome.product);
     cr_expect(passes(&outcome));
     return outcome;

@@ -1,3 +1,5 @@
 gemmd_test(unit element SOURCES element.c LIBRARIES vocabulary)
 gemmd_test(unit validate SOURCES validate.c LIBRARIES products)
 gemmd_test(unit cpu SOURCES comparison.c cpu_multiply.c LIBRARIES products gemm_cpu)
+gemmd_test(unit repacking SOURCES repacking.c LIBRARIES products gemm_cpu)
+gemmd_test(unit bench SOURCES bench_shapes.c LIBRARIES bench-report)

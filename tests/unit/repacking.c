@@ -1,0 +1,109 @@
+// What a GPU plan copies, rounds up and stages must not change the product. Here the CPU carries
+// out each arrangement, so that this is tested on every machine.
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/cpu_copy.h"
+#include "cpu/cpu_epilogue.h"
+#include "cpu/cpu_multiply.h"
+#include "gemm/plan_candidates.h"
+#include "gemm/repacking.h"
+#include "support/product_table.h"
+#include "support/trial_data.h"
+
+static const struct device_traits hopper = {
+    .kind = DEVICE_CUDA,
+    .name = "H100",
+    .capability = 90,
+    .processors = 132,
+    .shared_memory = 232448,
+    .bandwidth = 3.35e6,
+};
+
+TestSuite(repacking, .timeout = 120);
+
+static void finish(const struct product *product, const struct view *sums)
+{
+    static struct cpu_epilogue room;
+    for (uint64_t i = 0; i < product->d.batch; i++) {
+        struct product one = *product;
+        one.c = view_batches(&product->c, i, 1);
+        one.d = view_batches(&product->d, i, 1);
+        struct view matrix = view_batches(sums, i, 1);
+        cpu_epilogue_apply(&room, &one, &matrix);
+    }
+}
+
+static bool carry_out(struct cpu_workspace *workspace, const struct trial_data *data,
+                      const struct plan *plan)
+{
+    unsigned char *memory = aligned_alloc(VIEW_MAX_ALIGNMENT, data->size + plan->scratch_size);
+    if (!memory)
+        abort();
+    memcpy(memory, data->image, data->size);
+    memset(memory + data->size, TRIAL_POISON, plan->scratch_size);
+    struct product product = trial_data_product_at(data, (uint64_t)memory);
+
+    struct repacking repacking;
+    repacking_arrange(&repacking, &product, plan, &hopper, (uint64_t)memory + data->size);
+    for (size_t i = 0; i < repacking.copy_count; i++)
+        cpu_copy(&repacking.copies[i].to, &repacking.copies[i].from);
+    cpu_multiply(workspace, &repacking.inner);
+    if (repacking.result == REPACKING_COPIED)
+        cpu_copy(&product.d, &repacking.staged);
+    if (repacking.result == REPACKING_FINISHED)
+        finish(&product, &repacking.staged);
+    bool is_right = trial_data_check_image(data, memory, stderr);
+    free(memory);
+    return is_right;
+}
+
+static bool arrange_alike(const struct plan *one, const struct plan *other)
+{
+    return one->route == other->route && one->alignment == other->alignment &&
+           one->phases == other->phases;
+}
+
+static void check_arrangements(struct trial_list list)
+{
+    static struct plan_candidates candidates;
+    struct cpu_workspace *workspace = cpu_workspace_create();
+    size_t runs = 0;
+    size_t failures = 0;
+    for (size_t t = 0; t < list.count && failures < 5; t++) {
+        struct trial_data data = trial_data_make(&list.trials[t]);
+        candidates.count = 0;
+        if (product_reads(&data.product, OPERAND_A))
+            plan_candidates_list(&candidates, &data.product, &hopper);
+        for (size_t i = 0; i < candidates.count; i++) {
+            const struct plan *plan = &candidates.plans[i];
+            if (plan->alignment == 0 || (i > 0 && arrange_alike(plan, plan - 1)))
+                continue;
+            runs++;
+            if (!carry_out(workspace, &data, plan)) {
+                failures++;
+                cr_expect_fail("%s, aligned to %u", route_name(plan->route), plan->alignment);
+            }
+        }
+        trial_data_free(&data);
+    }
+    cr_expect_gt(runs, list.count);
+    cpu_workspace_destroy(workspace);
+    free(list.trials);
+}
+
+Test(repacking, keeps_every_epilogue)
+{
+    check_arrangements(product_table(PRODUCTS_EPILOGUES));
+}
+
+Test(repacking, keeps_batches_and_repeated_inputs)
+{
+    check_arrangements(product_table(PRODUCTS_BATCHES));
+}
+
+Test(repacking, keeps_random_products)
+{
+    check_arrangements(product_table_random(7, 3000, 70));
+}
