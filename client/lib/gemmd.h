@@ -11,8 +11,8 @@
 // Threads. Any number may use one client at once, but a call that releases a handle (finish, free,
 // disconnect) must be the last to use it. The library's own threads block all signals.
 //
-// Fork. A child holds none of the library's descriptors or host buffers. Its inherited handles fail
-// with GEMMD_UNAVAILABLE and may be released, and it may connect afresh.
+// Fork. A child holds none of the library's descriptors. Its inherited handles fail with
+// GEMMD_UNAVAILABLE, releasing them does nothing, and it may connect afresh.
 //
 // Structs that begin with `size` can grow: set it to their sizeof, and zero what you do not use.
 #ifndef GEMMD_H
@@ -83,7 +83,7 @@ enum {
 // matrix buffer.
 //
 // Strides count elements. In `data` they may be anything, zero and negative too. Elsewhere none is
-// negative, and one of a matrix's two is 1.
+// negative, and one of a matrix's two is 1. `data` that lies in a host buffer is not copied.
 typedef struct gemmd_view {
     void *data; // ordinary memory: the first element
     gemmd_buffer *buffer;

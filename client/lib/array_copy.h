@@ -1,0 +1,19 @@
+// Copies elements between two arrays of one type and shape in this process's memory.
+#pragma once
+
+#include "array.h"
+
+// A copy as nested loops, the outermost first. Its elements are numbered in that order, so that
+// threads can share it by ranges.
+struct array_copy {
+    char *to;
+    const char *from;
+    size_t element_size;
+    uint64_t elements;
+    uint64_t extents[AXIS_COUNT];
+    int64_t to_steps[AXIS_COUNT], from_steps[AXIS_COUNT]; // in bytes
+};
+
+struct array_copy array_copy_plan(const struct array *to, const struct array *from);
+void array_copy_range(const struct array_copy *copy, uint64_t first, uint64_t count);
+void array_copy_all(const struct array *to, const struct array *from);

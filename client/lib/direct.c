@@ -1,0 +1,160 @@
+#include "direct.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "array_copy.h"
+#include "client.h"
+#include "job.h"
+#include "vocabulary/dtype.h"
+
+enum {
+    INLINE_BYTES = 64 << 10, // beyond this, the socket's copies cost more than staging does
+    KEY_BYTES = 4 << 10,     // the most that a request has besides its data
+};
+
+bool direct_suits(const struct task *task, const struct greeting *greeting)
+{
+    if (!task_has_ordinary(task))
+        return true;
+    uint64_t bytes = task_ordinary_bytes(task);
+    return bytes <= INLINE_BYTES && bytes + KEY_BYTES <= greeting->frame_bytes &&
+           bytes <= greeting->inline_result_bytes && !task_needs_layouts(task);
+}
+
+static void take_chunk(gemmd_job *job, const struct reply *reply)
+{
+    uint64_t size = array_bytes(&job->task.operands[OPERAND_D]);
+    if (reply->offset == job->received && reply->data.size > 0 &&
+        reply->data.size <= size - job->received) {
+        memcpy(job->scratch + job->received, reply->data.start, reply->data.size);
+        job->received += reply->data.size;
+    }
+}
+
+// With a name among the inputs, this is the first that the library learns of the result's shape.
+static bool check_result(const gemmd_job *job, const struct layout *layout, struct error *error)
+{
+    const struct array *d = &job->task.operands[OPERAND_D];
+    uint64_t shape[AXIS_COUNT] = {1, 1, 1};
+    memcpy(shape + AXIS_COUNT - layout->rank, layout->shape, layout->rank * sizeof *shape);
+    if (layout->dtype != d->dtype || memcmp(shape, d->shape, sizeof shape) != 0)
+        return error_set(error, GEMMD_INVALID_ARGUMENT,
+                         "%s: it is %s %" PRIu64 "x%" PRIu64 "x%" PRIu64
+                         ", but the result is %s %" PRIu64 "x%" PRIu64 "x%" PRIu64,
+                         request_operand_name(job->task.op, OPERAND_D), dtype_name(d->dtype),
+                         d->shape[0], d->shape[1], d->shape[2], dtype_name(layout->dtype), shape[0],
+                         shape[1], shape[2]);
+    return job->received == array_bytes(d) ||
+           error_set(error, GEMMD_PROTOCOL_ERROR,
+                     "the daemon sent %" PRIu64 " of the result's %" PRIu64 " bytes", job->received,
+                     array_bytes(d));
+}
+
+static void announce(const gemmd_job *job, const uint64_t *origin, const uint64_t *shape)
+{
+    gemmd_panel panel;
+    memcpy(panel.origin, origin, sizeof panel.origin);
+    memcpy(panel.shape, shape, sizeof panel.shape);
+    if (job->task.on_panel)
+        job->task.on_panel(job->task.context, &panel);
+}
+
+static void deliver(gemmd_job *job, const struct reply *reply)
+{
+    static const uint64_t corner[AXIS_COUNT];
+    const struct array *d = &job->task.operands[OPERAND_D];
+    struct error error;
+    if (!check_result(job, &reply->layout, &error)) {
+        job_fail(job, &error);
+    } else if (array_bytes(d) > 0) {
+        struct array packed = array_packed(d, AXIS_COL, job->scratch);
+        array_copy_all(d, &packed);
+        announce(job, corner, d->shape);
+    }
+}
+
+static void take_reply(struct call *call, const struct reply *reply)
+{
+    gemmd_job *job = call->owner;
+    bool is_inline = array_is_ordinary(&job->task.operands[OPERAND_D]);
+    if (reply->kind == REPLY_CHUNK && is_inline)
+        take_chunk(job, reply);
+    if (reply->kind == REPLY_PANEL)
+        announce(job, reply->panel.origin, reply->panel.shape);
+    if (!call->done)
+        return;
+    job->result = job_result_of(reply);
+    if (reply->kind == REPLY_FAILURE)
+        job_fail(job, &call->error);
+    else if (is_inline)
+        deliver(job, reply);
+    job_queue_end(job);
+}
+
+static bool reserve_scratch(gemmd_job *job, struct error *error)
+{
+    // Never NULL, even for operands that are all empty.
+    uint64_t size = task_has_ordinary(&job->task) ? task_ordinary_bytes(&job->task) + 1 : 0;
+    if (size <= job->scratch_size)
+        return true;
+    free(job->scratch);
+    job->scratch = malloc(size);
+    job->scratch_size = job->scratch ? size : 0;
+    return job->scratch || error_from_errno(error, "cannot gather the operands");
+}
+
+// The daemon takes an inline result's batch from the inputs, which may all repeat.
+static void repeat_for_batch(struct operand_spec *a, uint64_t batch)
+{
+    struct layout *layout = &a->layout;
+    unsigned rank = layout->rank;
+    if (rank == MAX_RANK && layout->shape[0] == batch)
+        return;
+    *layout = (struct layout){
+        .dtype = layout->dtype,
+        .rank = MAX_RANK,
+        .has_strides = true,
+        .shape = {batch, rank > 1 ? layout->shape[rank - 2] : 1, layout->shape[rank - 1]},
+        .strides = {0, rank > 1 ? layout->strides[rank - 2] : 0, layout->strides[rank - 1]}};
+}
+
+// The scratch holds the inputs until they are encoded, and then the result.
+static void describe_operands(gemmd_job *job, struct request *request)
+{
+    const struct task *task = &job->task;
+    char *place = job->scratch;
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        const struct array *array = &task->operands[operand];
+        if (!array_is_present(array))
+            continue;
+        if (!array_is_ordinary(array)) {
+            array_describe(array, &request->operands[operand]);
+        } else if (operand != OPERAND_D) {
+            struct array packed = array_packed(array, array_inner_axis(array), place);
+            array_copy_all(&packed, array);
+            array_describe(&packed, &request->operands[operand]);
+            place += array_bytes(array);
+        }
+    }
+    const struct array *d = &task->operands[OPERAND_D];
+    request->panels = task->on_panel && !array_is_ordinary(d);
+    if (array_is_ordinary(d) && task->op == OP_GEMM) {
+        request->out_dtype = d->dtype;
+        if (d->shape[AXIS_BATCH] != 1)
+            repeat_for_batch(&request->operands[OPERAND_A], d->shape[AXIS_BATCH]);
+    }
+}
+
+bool direct_send(gemmd_job *job, struct error *error)
+{
+    struct request request;
+    if (!task_request(&job->task, &request, error) || !reserve_scratch(job, error))
+        return false;
+    describe_operands(job, &request);
+    job->received = 0;
+    job->call.on_reply = take_reply;
+    job->call.owner = job;
+    channel_send(&job->client->channel, &request, -1, &job->call);
+    return true;
+}

@@ -1,0 +1,44 @@
+// A job, from its submission until the caller finishes it. Its client owns it, and reuses it.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "channel.h"
+#include "task.h"
+
+enum job_state {
+    JOB_WAITING, // for its turn
+    JOB_STAGING,
+    JOB_SENT, // as one request
+    JOB_DONE,
+};
+
+struct gemmd_job {
+    gemmd_client *client;
+    TAILQ_ENTRY(gemmd_job) link, unsent_link;
+    uint64_t serial;
+    enum job_state state;
+    bool is_unsent;   // it is in that list
+    bool has_runner;  // the thread that submitted it waits to run it
+    bool is_ordinary; // some operand is in ordinary memory
+
+    struct task task;
+    char *names[OPERAND_COUNT];          // copies, for a job that outlives its submission unsent
+    struct reach reaches[OPERAND_COUNT]; // which outlive the task's buffers
+
+    struct error error; // the first failure
+    gemmd_result result;
+
+    struct call call; // these four are for a job that is sent as one request
+    char *scratch;
+    uint64_t scratch_size, received;
+};
+
+static inline bool job_has_failed(const gemmd_job *job)
+{
+    return job->error.code != GEMMD_OK;
+}
+
+// Keeps the first failure, and returns false. The job goes on until whoever runs it notices.
+bool job_fail(gemmd_job *job, const struct error *error);
+gemmd_result job_result_of(const struct reply *reply);

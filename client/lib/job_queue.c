@@ -1,0 +1,288 @@
+#include "job_queue.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "array_overlap.h"
+#include "buffer.h"
+#include "client.h"
+#include "direct.h"
+#include "job.h"
+#include "staged.h"
+#include "thread.h"
+
+void job_queue_init(struct job_queue *queue)
+{
+    TAILQ_INIT(&queue->all);
+    TAILQ_INIT(&queue->unsent);
+    TAILQ_INIT(&queue->spare);
+}
+
+static void forget_names(gemmd_job *job)
+{
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        free(job->names[operand]);
+        job->names[operand] = NULL;
+    }
+}
+
+static void destroy_jobs(struct job_list *list)
+{
+    for (gemmd_job *next, *job = TAILQ_FIRST(list); job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        forget_names(job);
+        free(job->scratch);
+        free(job);
+    }
+}
+
+void job_queue_destroy(gemmd_client *client)
+{
+    struct job_queue *queue = &client->jobs;
+    pthread_mutex_lock(&client->channel.lock);
+    queue->closing = true;
+    channel_announce(&client->channel);
+    client_leave(client);
+    if (queue->has_courier)
+        pthread_join(queue->courier, NULL);
+    destroy_jobs(&queue->all);
+    destroy_jobs(&queue->spare);
+}
+
+gemmd_job *job_queue_create(gemmd_client *client, struct error *error)
+{
+    struct job_queue *queue = &client->jobs;
+    gemmd_job *job = TAILQ_FIRST(&queue->spare);
+    if (job)
+        TAILQ_REMOVE(&queue->spare, job, link);
+    else
+        job = calloc(1, sizeof *job);
+    if (!job) {
+        error_from_errno(error, "cannot make a job");
+        return NULL;
+    }
+    job->client = client;
+    job->serial = ++queue->serial;
+    job->state = JOB_WAITING;
+    job->is_ordinary = false;
+    job->error.code = GEMMD_OK;
+    job->result = (gemmd_result){0};
+    TAILQ_INSERT_TAIL(&queue->all, job, link);
+    return job;
+}
+
+void job_queue_release(gemmd_job *job)
+{
+    struct job_queue *queue = &job->client->jobs;
+    queue->ordinary_count -= job->is_ordinary;
+    forget_names(job);
+    TAILQ_REMOVE(&queue->all, job, link);
+    TAILQ_INSERT_HEAD(&queue->spare, job, link);
+}
+
+// Dependence through this process's memory
+
+// Whether `job` reads what `writer` writes. Between buffers alone, that is the daemon's concern.
+static bool reads_from(const gemmd_job *job, const gemmd_job *writer)
+{
+    if (!job->is_ordinary && !writer->is_ordinary)
+        return false;
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        if (operand != OPERAND_D &&
+            array_reaches_meet(job->reaches[operand], writer->reaches[OPERAND_D]))
+            return true;
+    }
+    return false;
+}
+
+static bool must_follow(const gemmd_job *job, const gemmd_job *earlier)
+{
+    return (job->is_ordinary || earlier->is_ordinary) &&
+           (reads_from(job, earlier) || reads_from(earlier, job) ||
+            array_reaches_meet(job->reaches[OPERAND_D], earlier->reaches[OPERAND_D]));
+}
+
+static bool is_held_up(const gemmd_job *job)
+{
+    if (job->client->jobs.ordinary_count == 0)
+        return false;
+    for (const gemmd_job *earlier = job; (earlier = TAILQ_PREV(earlier, job_list, link));) {
+        if (earlier->state != JOB_DONE && must_follow(job, earlier))
+            return true;
+    }
+    return false;
+}
+
+static void spoil_if_it_reads(gemmd_job *job, const gemmd_job *failed)
+{
+    if (job->state == JOB_WAITING && !job_has_failed(job) && reads_from(job, failed))
+        error_set(&job->error, GEMMD_SPOILED, "an input is the output of a job that failed: %s",
+                  failed->error.message);
+}
+
+// The caller has not yet been told of these failures.
+static void inherit_failures(gemmd_job *job)
+{
+    if (job->client->jobs.ordinary_count == 0)
+        return;
+    for (const gemmd_job *earlier = job; (earlier = TAILQ_PREV(earlier, job_list, link));) {
+        if (earlier->state == JOB_DONE && job_has_failed(earlier))
+            spoil_if_it_reads(job, earlier);
+    }
+}
+
+static void ring(gemmd_client *client)
+{
+    if (client->bell >= 0)
+        eventfd_write(client->bell, 1);
+    channel_announce(&client->channel);
+}
+
+void job_queue_end(gemmd_job *job)
+{
+    job->state = JOB_DONE;
+    for (gemmd_job *later = job; job_has_failed(job) && (later = TAILQ_NEXT(later, link));)
+        spoil_if_it_reads(later, job);
+    ring(job->client);
+}
+
+// Running
+
+// The daemon spoils the output of a job that it refuses, and must do so for one that fails here.
+// No buffer has the handle 0.
+static void spoil_output(const gemmd_job *job)
+{
+    const struct array *d = &job->task.operands[OPERAND_D];
+    if (!d->buffer)
+        return;
+    struct request request;
+    request_init(&request, OP_COPY, 0);
+    array_describe(d, &request.operands[OPERAND_D]);
+    request.operands[OPERAND_A] = request.operands[OPERAND_D];
+    request.operands[OPERAND_A].buffer = 0;
+    channel_send(&job->client->channel, &request, -1, NULL);
+}
+
+static void leave_unsent(gemmd_job *job)
+{
+    TAILQ_REMOVE(&job->client->jobs.unsent, job, unsent_link);
+    job->is_unsent = false;
+    if (job->state == JOB_DONE)
+        ring(job->client);
+    else
+        channel_announce(&job->client->channel);
+}
+
+// For the first of the unsent, once nothing holds it up.
+static void run(gemmd_job *job)
+{
+    struct error error;
+    if (!job_has_failed(job) && direct_suits(&job->task, &job->client->channel.greeting)) {
+        job->state = JOB_SENT;
+        job->call.id = 0;
+        if (direct_send(job, &error)) {
+            leave_unsent(job);
+            return;
+        }
+        job_fail(job, &error);
+    }
+    job->state = JOB_STAGING;
+    if (!job_has_failed(job))
+        staged_run(job);
+    if (job_has_failed(job))
+        spoil_output(job);
+    job_queue_end(job);
+    leave_unsent(job);
+}
+
+static void *run_courier(void *argument)
+{
+    gemmd_client *client = argument;
+    struct job_queue *queue = &client->jobs;
+    pthread_mutex_lock(&client->channel.lock);
+    while (!queue->closing) {
+        gemmd_job *job = TAILQ_FIRST(&queue->unsent);
+        if (!job || job->has_runner)
+            channel_await_change(&client->channel, THREAD_FOREVER);
+        else if (is_held_up(job))
+            channel_await_replies(&client->channel, THREAD_FOREVER);
+        else
+            run(job);
+    }
+    client_leave(client);
+    return NULL;
+}
+
+static bool hand_to_courier(gemmd_job *job, struct error *error)
+{
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        struct array *array = &job->task.operands[operand];
+        if (!array->name)
+            continue;
+        array->name = job->names[operand] = strdup(array->name);
+        if (!array->name)
+            return error_from_errno(error, "cannot copy a name");
+    }
+    struct job_queue *queue = &job->client->jobs;
+    queue->has_courier =
+        queue->has_courier || thread_start(&queue->courier, run_courier, job->client);
+    channel_announce(&job->client->channel);
+    return queue->has_courier ||
+           error_set(error, GEMMD_SYSTEM_ERROR, "cannot start a thread for the job");
+}
+
+static void run_in_turn(gemmd_job *job)
+{
+    struct channel *channel = &job->client->channel;
+    while (TAILQ_FIRST(&job->client->jobs.unsent) != job)
+        channel_await_change(channel, THREAD_FOREVER);
+    while (is_held_up(job))
+        channel_await_replies(channel, THREAD_FOREVER);
+    run(job);
+}
+
+bool job_queue_start(gemmd_job *job, bool blocks, struct error *error)
+{
+    struct job_queue *queue = &job->client->jobs;
+    job->is_ordinary = task_has_ordinary(&job->task);
+    queue->ordinary_count += job->is_ordinary;
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+        job->reaches[operand] = array_reach(&job->task.operands[operand]);
+    inherit_failures(job);
+
+    job->has_runner = blocks || (TAILQ_EMPTY(&queue->unsent) && !is_held_up(job) &&
+                                 direct_suits(&job->task, &job->client->channel.greeting));
+    if (!job->has_runner && !hand_to_courier(job, error))
+        return false;
+    job->is_unsent = true;
+    TAILQ_INSERT_TAIL(&queue->unsent, job, unsent_link);
+    if (job->has_runner)
+        run_in_turn(job);
+    return true;
+}
+
+void job_queue_cancel(gemmd_job *job)
+{
+    if (job->state == JOB_DONE)
+        return;
+    if (job->state == JOB_SENT) {
+        channel_cancel(&job->client->channel, &job->call);
+        return;
+    }
+    struct error error;
+    error_set(&error, GEMMD_CANCELLED, "the job was cancelled");
+    job_fail(job, &error);
+    if (job->state == JOB_STAGING) {
+        staging_cancel(job->client);
+    } else if (!job->task.operands[OPERAND_D].buffer) { // else it must spoil that in its turn
+        job_queue_end(job);
+        leave_unsent(job);
+    }
+}
+
+void job_queue_await_sent(gemmd_client *client)
+{
+    uint64_t serial = client->jobs.serial;
+    for (gemmd_job *first; (first = TAILQ_FIRST(&client->jobs.unsent)) && first->serial <= serial;)
+        channel_await_change(&client->channel, THREAD_FOREVER);
+}

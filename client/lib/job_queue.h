@@ -1,0 +1,41 @@
+// A client's jobs, kept in order. The daemon orders what it is sent, but it cannot order ordinary
+// memory, nor the requests of a staged job that are still to come. So a job waits here while an
+// earlier one is unsent, or is at work on ordinary memory that it needs. The usual job waits for
+// neither, and is sent by the thread that submits it.
+//
+// All calls but init and destroy need the client's lock.
+#pragma once
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "gemmd.h"
+#include "vocabulary/error.h"
+
+TAILQ_HEAD(job_list, gemmd_job);
+
+struct job_queue {
+    struct job_list all;    // until the caller finishes them
+    struct job_list unsent; // only the first may be running
+    struct job_list spare;
+    uint64_t serial;
+    unsigned ordinary_count; // among all
+
+    // Runs the jobs that had to wait, once there is one whose caller does not.
+    pthread_t courier;
+    bool has_courier, closing;
+};
+
+void job_queue_init(struct job_queue *queue);
+void job_queue_destroy(gemmd_client *client); // once the channel has failed
+
+// A job whose task the caller fills, and which it then starts or releases. NULL on failure.
+gemmd_job *job_queue_create(gemmd_client *client, struct error *error);
+// With `blocks`, the calling thread runs a job that has to wait or be staged.
+bool job_queue_start(gemmd_job *job, bool blocks, struct error *error);
+void job_queue_cancel(gemmd_job *job);
+void job_queue_end(gemmd_job *job); // for whoever runs it
+void job_queue_release(gemmd_job *job);
+
+// Waits until the daemon has been sent all of the jobs submitted so far.
+void job_queue_await_sent(gemmd_client *client);
