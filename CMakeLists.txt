@@ -15,6 +15,7 @@ include(cmake/libraries.cmake)
 include(cmake/folder.cmake)
 
 add_subdirectory(protocol)
+add_subdirectory(client/lib)
 
 if(GEMMD_PROGRAMS)
   add_subdirectory(kernels)

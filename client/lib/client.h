@@ -12,6 +12,7 @@ struct gemmd_client {
     struct channel channel;
     struct job_queue jobs;
     struct staging staging;
+    uint64_t ordinary_bytes; // in all its jobs so far
 
     // Changed only inside the fork guard too.
     LIST_ENTRY(gemmd_client) link;

@@ -11,15 +11,21 @@
 enum {
     INLINE_BYTES = 64 << 10, // beyond this, the socket's copies cost more than staging does
     KEY_BYTES = 4 << 10,     // the most that a request has besides its data
+    // Making and pinning a staging buffer costs as much as sending so many bytes through the
+    // socket, which a short-lived client never would.
+    FIRST_BYTES = 1 << 20,
 };
 
-bool direct_suits(const struct task *task, const struct greeting *greeting)
+bool direct_suits(const gemmd_job *job)
 {
-    if (!task_has_ordinary(task))
+    const struct task *task = &job->task;
+    const struct greeting *greeting = &job->client->channel.greeting;
+    if (!job->is_ordinary)
         return true;
     uint64_t bytes = task_ordinary_bytes(task);
-    return bytes <= INLINE_BYTES && bytes + KEY_BYTES <= greeting->frame_bytes &&
-           bytes <= greeting->inline_result_bytes && !task_needs_layouts(task);
+    return (bytes <= INLINE_BYTES || job->client->ordinary_bytes + bytes <= FIRST_BYTES) &&
+           bytes + KEY_BYTES <= greeting->frame_bytes && bytes <= greeting->inline_result_bytes &&
+           !task_needs_layouts(task);
 }
 
 static void take_chunk(gemmd_job *job, const struct reply *reply)
@@ -95,7 +101,7 @@ static void take_reply(struct call *call, const struct reply *reply)
 static bool reserve_scratch(gemmd_job *job, struct error *error)
 {
     // Never NULL, even for operands that are all empty.
-    uint64_t size = task_has_ordinary(&job->task) ? task_ordinary_bytes(&job->task) + 1 : 0;
+    uint64_t size = job->is_ordinary ? task_ordinary_bytes(&job->task) + 1 : 0;
     if (size <= job->scratch_size)
         return true;
     free(job->scratch);

@@ -16,6 +16,7 @@ void job_queue_init(struct job_queue *queue)
     TAILQ_INIT(&queue->all);
     TAILQ_INIT(&queue->unsent);
     TAILQ_INIT(&queue->spare);
+    pthread_cond_init(&queue->summons, NULL);
 }
 
 static void forget_names(gemmd_job *job)
@@ -41,10 +42,11 @@ void job_queue_destroy(gemmd_client *client)
     struct job_queue *queue = &client->jobs;
     pthread_mutex_lock(&client->channel.lock);
     queue->closing = true;
-    channel_announce(&client->channel);
+    pthread_cond_signal(&queue->summons);
     client_leave(client);
     if (queue->has_courier)
         pthread_join(queue->courier, NULL);
+    pthread_cond_destroy(&queue->summons);
     destroy_jobs(&queue->all);
     destroy_jobs(&queue->spare);
 }
@@ -165,8 +167,11 @@ static void spoil_output(const gemmd_job *job)
 
 static void leave_unsent(gemmd_job *job)
 {
-    TAILQ_REMOVE(&job->client->jobs.unsent, job, unsent_link);
+    struct job_queue *queue = &job->client->jobs;
+    TAILQ_REMOVE(&queue->unsent, job, unsent_link);
     job->is_unsent = false;
+    if (!TAILQ_EMPTY(&queue->unsent))
+        pthread_cond_signal(&queue->summons);
     if (job->state == JOB_DONE)
         ring(job->client);
     else
@@ -177,7 +182,9 @@ static void leave_unsent(gemmd_job *job)
 static void run(gemmd_job *job)
 {
     struct error error;
-    if (!job_has_failed(job) && direct_suits(&job->task, &job->client->channel.greeting)) {
+    bool is_direct = direct_suits(job);
+    job->client->ordinary_bytes += job->is_ordinary ? task_ordinary_bytes(&job->task) : 0;
+    if (is_direct && !job_has_failed(job)) {
         job->state = JOB_SENT;
         job->call.id = 0;
         if (direct_send(job, &error)) {
@@ -203,7 +210,7 @@ static void *run_courier(void *argument)
     while (!queue->closing) {
         gemmd_job *job = TAILQ_FIRST(&queue->unsent);
         if (!job || job->has_runner)
-            channel_await_change(&client->channel, THREAD_FOREVER);
+            pthread_cond_wait(&queue->summons, &client->channel.lock);
         else if (is_held_up(job))
             channel_await_replies(&client->channel, THREAD_FOREVER);
         else
@@ -226,7 +233,7 @@ static bool hand_to_courier(gemmd_job *job, struct error *error)
     struct job_queue *queue = &job->client->jobs;
     queue->has_courier =
         queue->has_courier || thread_start(&queue->courier, run_courier, job->client);
-    channel_announce(&job->client->channel);
+    pthread_cond_signal(&queue->summons);
     return queue->has_courier ||
            error_set(error, GEMMD_SYSTEM_ERROR, "cannot start a thread for the job");
 }
@@ -250,8 +257,8 @@ bool job_queue_start(gemmd_job *job, bool blocks, struct error *error)
         job->reaches[operand] = array_reach(&job->task.operands[operand]);
     inherit_failures(job);
 
-    job->has_runner = blocks || (TAILQ_EMPTY(&queue->unsent) && !is_held_up(job) &&
-                                 direct_suits(&job->task, &job->client->channel.greeting));
+    job->has_runner =
+        blocks || (TAILQ_EMPTY(&queue->unsent) && !is_held_up(job) && direct_suits(job));
     if (!job->has_runner && !hand_to_courier(job, error))
         return false;
     job->is_unsent = true;

@@ -23,6 +23,7 @@ struct job_queue {
 
     // Runs the jobs that had to wait, once there is one whose caller does not.
     pthread_t courier;
+    pthread_cond_t summons;
     bool has_courier, closing;
 };
 
