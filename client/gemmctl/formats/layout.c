@@ -70,6 +70,11 @@ static uint64_t usual_width(const struct survey *survey)
     return width;
 }
 
+static bool has_number(const struct row_summary *row)
+{
+    return row->numbers > 0 || row->first_kind == CELL_NUMBER;
+}
+
 // Whether a row above the numbers is surely none of them: a title, a heading or a remark.
 static bool is_preamble(const struct split *split, const struct row_summary *row)
 {
@@ -77,6 +82,8 @@ static bool is_preamble(const struct split *split, const struct row_summary *row
     uint64_t numbers = row->numbers + (row->first_kind == CELL_NUMBER);
     if (row->filled == 0)
         return !split->source->options.empty_as_nan;
+    if (!has_number(row) && split->source->options.header == CHOICE_YES)
+        return true;
     if (names == 0)
         return false;
     if (numbers == 0)
@@ -238,19 +245,20 @@ static void report_dropped(const struct split *split, bool row_names)
                       text_quoted_length(split->body->first.text), split->body->first.text.start);
 }
 
-static bool find_in_survey(struct layout *layout, const struct survey *survey,
-                           const struct source *source)
+bool layout_find(struct layout *layout, struct text text, const struct source *source)
 {
+    struct survey survey;
+    survey_take(&survey, text, &source->options);
     struct split split = {
         .source = source,
-        .survey = survey,
-        .body = survey->rows,
-        .end = survey->rows + survey->count,
-        .width = usual_width(survey),
+        .survey = &survey,
+        .body = survey.rows,
+        .end = survey.rows + survey.count,
+        .width = usual_width(&survey),
     };
     if (!skip_preamble(&split))
         return false;
-    if (survey->count == 0)
+    if (survey.count == 0)
         return source_refuse(source, "it holds no numbers");
     if (split.body == split.end)
         return source_refuse(source, "it holds no row of numbers; line %" PRIu64 " is '%.*s'",
@@ -262,14 +270,10 @@ static bool find_in_survey(struct layout *layout, const struct survey *survey,
         !judge_first_column(&split, &row_names))
         return false;
     report_dropped(&split, row_names);
-    *layout = (struct layout){
-        .start = split.body->start, .cells = count_cells(&split), .row_names = row_names};
+    *layout = (struct layout){.start = split.body->start,
+                              .cells = count_cells(&split),
+                              .row_names = row_names,
+                              .may_start_with_header =
+                                  !has_full_header(&split) || !has_number(split.body)};
     return true;
-}
-
-bool layout_find(struct layout *layout, struct text text, const struct source *source)
-{
-    struct survey survey;
-    survey_take(&survey, text, &source->options);
-    return find_in_survey(layout, &survey, source);
 }

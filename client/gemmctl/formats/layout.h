@@ -8,6 +8,7 @@ struct layout {
     struct scanner start; // at the first row of numbers
     uint64_t cells;       // in a row, with its name and without a delimiter that only ends it
     bool row_names;
+    bool may_start_with_header; // --header would drop that first row
 };
 
 bool layout_find(struct layout *layout, struct text text, const struct source *source);

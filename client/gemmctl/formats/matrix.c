@@ -50,17 +50,22 @@ bool matrix_describe(struct matrix *matrix, const struct source *source, struct 
     return true;
 }
 
-bool matrix_create(struct matrix *matrix, gemmd_dtype dtype, uint64_t batch, uint64_t rows,
-                   uint64_t cols, const char *name, struct error *error)
+struct matrix matrix_shaped(gemmd_dtype dtype, uint64_t batch, uint64_t rows, uint64_t cols)
 {
-    *matrix = (struct matrix){
+    return (struct matrix){
         .view = view_packed(dtype, batch, rows, cols, VIEW_ROW_MAJOR),
         .axes = {.batch = batch != 1, .rows = true, .cols = true},
         .type = stored_dtype(dtype),
     };
+}
+
+bool matrix_allocate(struct matrix *matrix, const char *name, struct error *error)
+{
+    const struct view *view = &matrix->view;
     uint64_t size;
-    if (__builtin_mul_overflow(rows, cols, &size) || __builtin_mul_overflow(size, batch, &size) ||
-        __builtin_mul_overflow(size, dtype_size(dtype), &size))
+    if (__builtin_mul_overflow(view->rows, view->cols, &size) ||
+        __builtin_mul_overflow(size, view->batch, &size) ||
+        __builtin_mul_overflow(size, matrix->type.size, &size))
         return error_set(error, GEMMD_OUT_OF_MEMORY, "%s: it is larger than any memory", name);
     if (!bytes_allocate(&matrix->memory, size, name, error))
         return false;

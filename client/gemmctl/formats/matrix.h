@@ -28,9 +28,10 @@ struct matrix {
 // A matrix with no data yet, and the bytes that it needs. Fails if no matrix has that shape.
 bool matrix_describe(struct matrix *matrix, const struct source *source, struct stored type,
                      const uint64_t *shape, size_t rank, uint64_t *size);
-// A row-major matrix of zeros, with a batch axis unless `batch` is 1.
-bool matrix_create(struct matrix *matrix, gemmd_dtype dtype, uint64_t batch, uint64_t rows,
-                   uint64_t cols, const char *name, struct error *error);
+// A row-major one with no data yet, which has a batch axis unless `batch` is 1.
+struct matrix matrix_shaped(gemmd_dtype dtype, uint64_t batch, uint64_t rows, uint64_t cols);
+// Gives zeros to one that has no data yet. `name` is for the error.
+bool matrix_allocate(struct matrix *matrix, const char *name, struct error *error);
 void matrix_free(struct matrix *matrix);
 
 // Leaves the elements in `dtype`, aligned and in this machine's byte order; copies them only if

@@ -11,6 +11,10 @@
 
 #define BANNER "MatrixMarket"
 
+enum {
+    SNIFFED = 1024,
+};
+
 enum storage {
     ARRAY,
     COORDINATE
@@ -63,8 +67,11 @@ static bool find_banner(struct text text, struct scanner *scanner)
 
 bool mtx_recognise(struct text text)
 {
+    // A banner that is out of place is refused, since the entries would pass for a table.
     struct scanner scanner;
-    return find_banner(text, &scanner);
+    size_t size = (size_t)(text.end - text.start);
+    return find_banner(text, &scanner) ||
+           memmem(text.start, size < SNIFFED ? size : SNIFFED, "%" BANNER, sizeof BANNER);
 }
 
 static bool next_cell(struct reader *reader, const char *what, struct cell *cell)
@@ -168,9 +175,8 @@ static bool read_size(struct reader *reader)
             source, "its header claims %" PRIu64 " entries, but only %" PRIu64 " bytes follow",
             reader->entries, left);
     if ((reader->storage == COORDINATE && !source_may_expand(source, size)) ||
-        !bytes_allocate(&reader->matrix->memory, size, source->name, source->error))
+        !matrix_allocate(reader->matrix, source->name, source->error))
         return false;
-    reader->matrix->data = reader->matrix->memory.data;
     reader->matrix->view = view_packed(dtype, 1, n, reader->cols, VIEW_COLUMN_MAJOR);
     return true;
 }
@@ -281,7 +287,7 @@ bool mtx_read(struct matrix *matrix, struct text text, const struct source *sour
 {
     struct reader reader = {.source = source, .matrix = matrix};
     if (!find_banner(text, &reader.scanner))
-        return source_refuse(source, "it has no Matrix Market banner");
+        return source_refuse(source, "only comments may come before the Matrix Market banner");
     return read_banner(&reader) && read_size(&reader) && read_entries(&reader);
 }
 

@@ -9,7 +9,7 @@
 
 enum {
     EXACT_DIGITS = 19,     // fit 64 bits
-    EXACT_POWER = 27,      // of five, fits 63 bits
+    MOST_POWER = 280,      // of ten, that scales those within the normal doubles
     DECIDING_DIGITS = 768, // no later digit matters to a double, except by being nonzero
 };
 
@@ -21,34 +21,28 @@ struct digits {
     int64_t exponent; // of ten, for the last of them
 };
 
-static const uint64_t powers_of_five[EXACT_POWER + 1] = {1,
-                                                         5,
-                                                         25,
-                                                         125,
-                                                         625,
-                                                         3125,
-                                                         15625,
-                                                         78125,
-                                                         390625,
-                                                         1953125,
-                                                         9765625,
-                                                         48828125,
-                                                         244140625,
-                                                         1220703125,
-                                                         6103515625,
-                                                         30517578125,
-                                                         152587890625,
-                                                         762939453125,
-                                                         3814697265625,
-                                                         19073486328125,
-                                                         95367431640625,
-                                                         476837158203125,
-                                                         2384185791015625,
-                                                         11920928955078125,
-                                                         59604644775390625,
-                                                         298023223876953125,
-                                                         1490116119384765625,
-                                                         7450580596923828125};
+// A power of ten is just over significand × 2^exponent, by less than two in the significand.
+struct power {
+    uint64_t significand;
+    int exponent;
+};
+
+static struct power powers[2 * MOST_POWER + 1]; // from 10^-MOST_POWER
+
+// In 128 bits, so that the truncations of all the steps stay far below the 64 that are kept.
+__attribute__((constructor)) static void compute_powers(void)
+{
+    for (int step = -1; step <= 1; step += 2) {
+        unsigned __int128 significand = (unsigned __int128)1 << 127;
+        int exponent = -63;
+        for (int power = 0; abs(power) <= MOST_POWER; power += step) {
+            powers[MOST_POWER + power] = (struct power){(uint64_t)(significand >> 64), exponent};
+            significand = step > 0 ? (significand >> 4) * 10 : significand / 10;
+            for (exponent += step > 0 ? 4 : 0; !(significand >> 127); exponent--)
+                significand <<= 1;
+        }
+    }
+}
 
 static bool is_digit_at(const char *at, const char *end)
 {
@@ -63,21 +57,18 @@ static double power_of_two(int exponent)
     return value;
 }
 
-// integer × 10^exponent in integer arithmetic, so that the only rounding is the one to double.
-static double scale_exactly(uint64_t integer, int exponent)
+// Brackets the value in integer arithmetic. Fails if the two ends round differently, which they do
+// for about one number in a hundred.
+static bool scale_quickly(const struct digits *digits, double *value)
 {
-    if (exponent >= 0)
-        return (double)((unsigned __int128)integer * powers_of_five[exponent]) *
-               power_of_two(exponent);
-
-    uint64_t divisor = powers_of_five[-exponent];
-    int up = __builtin_clzll(integer), down = __builtin_clzll(divisor);
-    divisor <<= down;
-    unsigned __int128 dividend = (unsigned __int128)(integer << up) << 62;
-    uint64_t quotient = (uint64_t)(dividend / divisor);
-    // The quotient has 62 bits or more, so its last one can stand for the whole remainder.
-    quotient |= (unsigned __int128)quotient * divisor != dividend;
-    return (double)(int64_t)quotient * power_of_two(exponent + down - up - 62);
+    if (digits->count > EXACT_DIGITS || llabs(digits->exponent) > MOST_POWER)
+        return false;
+    struct power power = powers[MOST_POWER + digits->exponent];
+    int shift = __builtin_clzll(digits->integer);
+    unsigned __int128 product = (unsigned __int128)(digits->integer << shift) * power.significand;
+    int64_t least = (int64_t)(product >> 65);
+    *value = (double)least * power_of_two(power.exponent + 65 - shift);
+    return (double)least == (double)(least + 2);
 }
 
 // The C library is exact everywhere but several times slower. It is given no decimal mark.
@@ -157,13 +148,13 @@ static const char *read_special(const char *at, const char *end, double *value)
     return NULL;
 }
 
-static const char *read_magnitude(const char *at, const char *end, double *value,
+static const char *read_magnitude(const char *at, const char *end, char decimal, double *value,
                                   struct spelling *spelling)
 {
     struct digits digits = {.start = at};
     const char *mark = digits.end = read_digits(at, end, &digits);
     bool has_whole_part = mark > at;
-    if (mark < end && (*mark == '.' || *mark == ',') &&
+    if (mark < end && (decimal ? *mark == decimal : *mark == '.' || *mark == ',') &&
         (is_digit_at(mark + 1, end) || (has_whole_part && *mark == '.'))) {
         spelling->mark = *mark;
         digits.end = read_digits(mark + 1, end, &digits);
@@ -178,25 +169,32 @@ static const char *read_magnitude(const char *at, const char *end, double *value
     spelling->may_group =
         next == digits.end && next - mark == 4 && has_whole_part && mark - at <= 3 && *at != '0';
 
-    if (digits.count == 0)
-        *value = 0;
-    else if (digits.count <= EXACT_DIGITS && llabs(digits.exponent) <= EXACT_POWER)
-        *value = scale_exactly(digits.integer, (int)digits.exponent);
-    else
+    if (digits.count == 0 || (digits.exponent == 0 && digits.count < EXACT_DIGITS))
+        *value = (double)(int64_t)digits.integer;
+    else if (!scale_quickly(&digits, value))
         *value = scale_slowly(&digits);
     spelling->overflows = isinf(*value);
+    return next;
+}
+
+// Flattened, since a table of short numbers spends its time in the calls.
+__attribute__((flatten)) const char *number_parse_with(const char *text, const char *end,
+                                                       char decimal, double *value,
+                                                       struct spelling *spelling)
+{
+    *spelling = (struct spelling){0};
+    bool negative;
+    const char *next =
+        read_magnitude(read_sign(text, end, &negative), end, decimal, value, spelling);
+    if (next && negative)
+        *value = -*value;
     return next;
 }
 
 const char *number_parse(const char *text, const char *end, double *value,
                          struct spelling *spelling)
 {
-    *spelling = (struct spelling){0};
-    bool negative;
-    const char *next = read_magnitude(read_sign(text, end, &negative), end, value, spelling);
-    if (next && negative)
-        *value = -*value;
-    return next;
+    return number_parse_with(text, end, '\0', value, spelling);
 }
 
 size_t number_format(double value, char text[NUMBER_TEXT])

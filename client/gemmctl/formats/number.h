@@ -22,5 +22,9 @@ struct spelling {
 const char *number_parse(const char *text, const char *end, double *value,
                          struct spelling *spelling);
 
+// The same where only `decimal` is a decimal mark, unless that is 0.
+const char *number_parse_with(const char *text, const char *end, char decimal, double *value,
+                              struct spelling *spelling);
+
 // Writes few digits that read back as exactly `value`. Returns the length.
 size_t number_format(double value, char text[NUMBER_TEXT]);

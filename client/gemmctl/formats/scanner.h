@@ -17,3 +17,18 @@ struct scanner scanner_start(struct text text, char delimiter);
 bool scanner_next_row(struct scanner *scanner);
 // False at the end of the row.
 bool scanner_next_cell(struct scanner *scanner, struct cell *cell);
+
+// A shortcut for a cell that the caller has read from `at`, and found to be plain up to `cell_end`.
+// Moves to the next cell, if that plainly follows.
+static inline bool scanner_skip_cell(struct scanner *scanner, const char *cell_end)
+{
+    if (scanner->end - cell_end < 2 || *cell_end != scanner->delimiter)
+        return false;
+    const char *next = cell_end + 1;
+    while (*next == ' ' && next + 1 < scanner->end)
+        next++;
+    if (*next != '-' && (*next < '0' || *next > '9'))
+        return false;
+    scanner->at = next;
+    return true;
+}

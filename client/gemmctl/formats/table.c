@@ -13,6 +13,7 @@
 
 enum {
     FIRST_CAPACITY = 1024,
+    SHORT_DIGITS = 4,
 };
 
 struct place {
@@ -34,6 +35,8 @@ struct reader {
     char mark; // the decimal mark of the first number that had one
     struct place first_mark;
     bool mark_is_certain;
+    bool has_integers;
+    struct place last_name;
     uint64_t empty_line; // the first of the empty rows since the last full one, or 0
 };
 
@@ -45,6 +48,7 @@ static bool reserve(struct reader *reader, size_t count)
     double *values = reallocarray(reader->values, capacity, sizeof *values);
     if (!values)
         return error_from_errno(reader->source->error, "%s", reader->source->name);
+    bytes_evict(&reader->source->bytes);
     reader->values = values;
     reader->capacity = capacity;
     return true;
@@ -83,10 +87,11 @@ static const char *advise(const struct reader *reader, struct cell cell)
         return "; if its decimal mark is a point, give --decimal point";
     if (cell_parse(cell, ',', &value))
         return "; if its decimal mark is a comma, give --decimal comma";
-    if (reader->rows == 0 && reader->place.column == 1)
+    bool may_be_header = reader->rows == 0 && reader->layout.may_start_with_header;
+    if (may_be_header && reader->place.column == 1)
         return "; if that line is a header, give --header, and if that column names the rows, "
                "--row-names";
-    if (reader->rows == 0)
+    if (may_be_header)
         return "; if that line is a header, give --header";
     return reader->place.column == 1 ? "; if that column names the rows, give --row-names" : "";
 }
@@ -122,7 +127,46 @@ static bool read_cell(struct reader *reader, struct cell cell)
         return refuse_cell(reader, "is not a number", advise(reader, cell));
     if (value.spelling.overflows)
         return refuse_cell(reader, "is too large for f64", "");
+    reader->has_integers |= value.spelling.is_integer;
     return (!value.spelling.mark || note_mark(reader, value.spelling)) && append(reader, &value);
+}
+
+// The cheapest case of all, where even a call for each cell would halve the speed.
+static bool read_short_integer(struct scanner *scanner, double *value)
+{
+    const char *at = scanner->at;
+    int integer = 0;
+    for (; at < scanner->end && at - scanner->at < SHORT_DIGITS && *at >= '0' && *at <= '9'; at++)
+        integer = integer * 10 + (*at - '0');
+    *value = integer;
+    return at > scanner->at && scanner_skip_cell(scanner, at);
+}
+
+// The fast path, for a run of real numbers that are written like those before them. It leaves the
+// last cell of a row, and anything that needs a closer look, to read_cell.
+static void read_plain_cells(struct reader *reader)
+{
+    struct scanner *scanner = &reader->scanner;
+    char decimal = reader->mark ? reader->mark : '.';
+    if (!scanner->in_row || reader->is_complex || decimal == scanner->delimiter)
+        return;
+    while (reader->place.column + 1 < reader->layout.cells && reader->count < reader->capacity) {
+        double *value = &reader->values[reader->count];
+        if (read_short_integer(scanner, value)) {
+            reader->has_integers = true;
+        } else {
+            struct spelling spelling;
+            const char *end =
+                number_parse_with(scanner->at, scanner->end, decimal, value, &spelling);
+            if (!end || spelling.overflows || (spelling.mark && !reader->mark) ||
+                !scanner_skip_cell(scanner, end))
+                return;
+            reader->has_integers |= spelling.is_integer;
+            reader->mark_is_certain |= spelling.mark && !spelling.may_group;
+        }
+        reader->count++;
+        reader->place.column++;
+    }
 }
 
 static bool row_is_empty(struct scanner scanner)
@@ -144,8 +188,11 @@ static bool read_row(struct reader *reader)
         bool is_beyond = ++place->column > layout->cells;
         if (!is_beyond || !cell_is_empty(cell))
             cells = place->column;
+        if (place->column == 1 && layout->row_names)
+            reader->last_name = (struct place){place->line, 1, cell.text};
         if (!is_beyond && place->column > layout->row_names && !read_cell(reader, cell))
             return false;
+        read_plain_cells(reader);
     }
     if (cells != layout->cells)
         return source_refuse(reader->source,
@@ -155,6 +202,20 @@ static bool read_row(struct reader *reader)
                              cells, cells == 1 ? "" : "s", layout->start.line, layout->cells);
     reader->rows++;
     return true;
+}
+
+static void report_total(const struct reader *reader)
+{
+    static const char *const words[] = {"total", "totals",  "grand total", "sum",
+                                        "mean",  "average", "all"};
+    const struct place *name = &reader->last_name;
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        if (text_equals(name->text, words[i]))
+            source_notice(reader->source,
+                          "warning: line %" PRIu64
+                          " ('%.*s') is read as a row of the matrix; if it is a footer, delete it",
+                          name->line, text_quoted_length(name->text), name->text.start);
+    }
 }
 
 // Spreadsheets save empty rows below a table. Within it, such a row may be one of missing values.
@@ -183,6 +244,7 @@ static bool read_rows(struct reader *reader)
                       "dropped line %" PRIu64 " as a comment; if it is a row, put its name "
                       "in quotes",
                       reader->scanner.rowlike_comment);
+    report_total(reader);
     return reader->count > 0 || source_refuse(source, "it holds no numbers");
 }
 
@@ -190,11 +252,13 @@ static bool read_rows(struct reader *reader)
 static bool settle_mark(struct reader *reader)
 {
     const struct place *place = &reader->first_mark;
-    bool has_semicolons = reader->scanner.delimiter == ';';
-    if (!reader->mark || reader->mark_is_certain || reader->source->options.decimal ||
-        (reader->mark == '.' && !has_semicolons))
+    char delimiter = reader->scanner.delimiter;
+    if (!reader->mark || reader->mark_is_certain || reader->source->options.decimal)
         return true;
-    if (has_semicolons) {
+    // Points are plainly decimal where commas are taken, or where all numbers have three places.
+    if (reader->mark == '.' && delimiter != ';' && (delimiter == ',' || !reader->has_integers))
+        return true;
+    if (reader->mark == '.' || delimiter == ';') {
         source_notice(reader->source,
                       PLACE "'%.*s' is read as having decimals; if those are thousands, give "
                             "--decimal %s",
