@@ -1,0 +1,12 @@
+// Ctrl-C and its kin. They end the process at once, leaving no temporary file, unless they are
+// being held so that a job can be cancelled first. A second one is never held.
+#pragma once
+
+#include <stdbool.h>
+
+void interrupt_install(void);
+
+void interrupt_hold(bool hold);
+bool interrupt_is_pending(void);
+// Ends the process by the signal that was held, if there is one, so that a shell's loop stops too.
+void interrupt_resume(void);

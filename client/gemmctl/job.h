@@ -1,0 +1,13 @@
+// Runs one product to its end, with a progress bar on a terminal. Ctrl-C cancels it.
+#pragma once
+
+#include "service.h"
+
+struct job_report {
+    gemmd_result result;
+    double seconds; // as the client saw it
+};
+
+// Allocates `d`, which has its type and shape, and computes it.
+bool job_run(gemmd_client *client, gemmd_product product, struct matrix *d,
+             struct job_report *report, struct error *error);

@@ -1,0 +1,366 @@
+#include "operands.h"
+
+#include <inttypes.h>
+
+#include "formats/number.h"
+#include "vocabulary/dtype.h"
+#include "vocabulary/element.h"
+
+static bool is_named(const struct operand_source *source)
+{
+    return source->text && source->text[0] == '@';
+}
+
+static bool is_scale(enum operand operand)
+{
+    return operand == OPERAND_SCALE_A || operand == OPERAND_SCALE_B;
+}
+
+// Reading
+
+static bool reads_standard_input(const char *text)
+{
+    return text && text[0] == '-' && (text[1] == '\0' || text[1] == ':');
+}
+
+static bool parse_literal(const char *text, double *value)
+{
+    struct spelling spelling;
+    const char *end = text + strlen(text);
+    return number_parse(text, end, value, &spelling) == end && !spelling.is_special &&
+           spelling.mark != ',';
+}
+
+static bool read_file(struct operands *operands, enum operand operand, struct error *error)
+{
+    struct operand_source *source = &operands->sources[operand];
+    double value;
+    if (!is_scale(operand) || !parse_literal(source->text, &value))
+        return format_read_file(&source->matrix, source->text, &operands->options->reading[operand],
+                                error);
+    source->matrix = matrix_shaped(GEMMD_F64, 1, 1, 1);
+    if (!matrix_allocate(&source->matrix, source->text, error))
+        return false;
+    element_store(source->matrix.data, GEMMD_F64, value);
+    return true;
+}
+
+static bool read_all(struct operands *operands, struct error *error)
+{
+    unsigned names = 0, inputs = 0;
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        names += is_named(&operands->sources[operand]);
+        inputs += reads_standard_input(operands->sources[operand].text);
+    }
+    if (inputs > 1)
+        return error_set(error, GEMMD_INVALID_ARGUMENT, "only one operand can be standard input");
+
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        struct operand_source *source = &operands->sources[operand];
+        if (source->text && !is_named(source) && !read_file(operands, operand, error))
+            return false;
+    }
+    // A private daemon would know no names.
+    if (!service_connect(&operands->service, operands->options->socket, names == 0, error))
+        return false;
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        struct operand_source *source = &operands->sources[operand];
+        if (is_named(source) && !service_open(operands->service.client, source->text,
+                                              &source->named, &source->matrix, error))
+            return false;
+    }
+    return true;
+}
+
+// Shapes
+
+static void transpose(struct operand_source *source)
+{
+    matrix_transpose(&source->matrix);
+    source->transposed = !source->transposed;
+}
+
+// As in NumPy, a vector is a row on the left and a column on the right, and its other axis does not
+// appear in the result. One that the user transposes is a matrix.
+static void orient(struct operand_source *source, bool is_right, bool transposes)
+{
+    struct axes *axes = &source->matrix.axes;
+    if (is_right && !axes->rows)
+        transpose(source);
+    if (transposes) {
+        transpose(source);
+        axes->rows = axes->cols = true;
+    }
+}
+
+static const char *transpose_hint(const struct operands *operands)
+{
+    const struct options *options = operands->options;
+    const struct view *a = &operands->sources[OPERAND_A].matrix.view;
+    const struct view *b = &operands->sources[OPERAND_B].matrix.view;
+    if (options->transpose_a && a->rows == b->rows)
+        return "; it would fit without --transpose-a";
+    if (a->cols == b->cols && options->transpose_b)
+        return "; it would fit without --transpose-b";
+    if (a->cols == b->cols)
+        return a->rows == b->rows ? "; it would fit with --transpose-a or with --transpose-b"
+                                  : "; it would fit with --transpose-b";
+    if (a->rows == b->rows)
+        return "; it would fit with --transpose-a";
+    return a->rows == b->cols ? "; it would fit with both transposed, or with A and B swapped" : "";
+}
+
+static bool refuse_pair(const struct operands *operands, const char *rule, const char *hint,
+                        struct error *error)
+{
+    const struct operand_source *a = &operands->sources[OPERAND_A];
+    const struct operand_source *b = &operands->sources[OPERAND_B];
+    char shapes[2][MATRIX_SHAPE_TEXT];
+    return error_set(error, GEMMD_INVALID_ARGUMENT,
+                     "A (%.150s%s) is %s and B (%.150s%s) is %s, but %s%s", a->text,
+                     operands->options->transpose_a ? ", transposed" : "",
+                     matrix_shape_text(&a->matrix, shapes[0]), b->text,
+                     operands->options->transpose_b ? ", transposed" : "",
+                     matrix_shape_text(&b->matrix, shapes[1]), rule, hint);
+}
+
+static bool fit_result(struct operands *operands, struct error *error)
+{
+    const struct matrix *a = &operands->sources[OPERAND_A].matrix;
+    const struct matrix *b = &operands->sources[OPERAND_B].matrix;
+    const struct matrix *c = &operands->sources[OPERAND_C].matrix;
+    if (a->view.cols != b->view.rows)
+        return refuse_pair(operands, "B must have as many rows as A has columns",
+                           transpose_hint(operands), error);
+    if (a->view.batch != b->view.batch && a->view.batch != 1 && b->view.batch != 1)
+        return refuse_pair(operands, "their batches must be equal, or one of them 1", "", error);
+
+    uint64_t batch = a->view.batch != 1 ? a->view.batch : b->view.batch;
+    if (batch == 1 && c->axes.batch)
+        batch = c->view.batch;
+    struct matrix *d = &operands->sources[OPERAND_D].matrix;
+    *d = matrix_shaped(GEMMD_DTYPE_NONE, batch, a->view.rows, b->view.cols);
+    d->axes =
+        (struct axes){a->axes.batch || b->axes.batch || c->axes.batch, a->axes.rows, b->axes.cols};
+    return true;
+}
+
+static bool fit_c(struct operands *operands, struct error *error)
+{
+    struct operand_source *c = &operands->sources[OPERAND_C];
+    const struct matrix *d = &operands->sources[OPERAND_D].matrix;
+    if (!c->text)
+        return true;
+    orient(c, d->view.cols == 1, false);
+    const struct view *view = &c->matrix.view;
+    if (view->rows == d->view.rows && view->cols == d->view.cols &&
+        (view->batch == 1 || view->batch == d->view.batch))
+        return true;
+    char shapes[2][MATRIX_SHAPE_TEXT];
+    return error_set(error, GEMMD_INVALID_ARGUMENT, "C (%.150s) is %s, but A·B is %s", c->text,
+                     matrix_shape_text(&c->matrix, shapes[0]), matrix_shape_text(d, shapes[1]));
+}
+
+static bool fit_vector(struct operands *operands, enum operand operand, struct error *error)
+{
+    struct operand_source *source = &operands->sources[operand];
+    const struct view *d = &operands->sources[OPERAND_D].matrix.view, *view = &source->matrix.view;
+    if (!source->text)
+        return true;
+    uint64_t length = operand == OPERAND_SCALE_A ? d->rows : d->cols;
+    uint64_t count = matrix_count(&source->matrix);
+    if (view->batch == 1 && (view->rows == 1 || view->cols == 1) &&
+        (count == length || (count == 1 && is_scale(operand))))
+        return true;
+    char shape[MATRIX_SHAPE_TEXT];
+    return error_set(error, GEMMD_INVALID_ARGUMENT,
+                     "%s (%.150s) is %s, but must be %sa vector of %" PRIu64 ", one for each %s",
+                     operand_name(operand), source->text, matrix_shape_text(&source->matrix, shape),
+                     is_scale(operand) ? "one value or " : "", length,
+                     operand == OPERAND_SCALE_A ? "row" : "column");
+}
+
+static bool fit_shapes(struct operands *operands, struct error *error)
+{
+    orient(&operands->sources[OPERAND_A], false, operands->options->transpose_a);
+    orient(&operands->sources[OPERAND_B], true, operands->options->transpose_b);
+    return fit_result(operands, error) && fit_c(operands, error) &&
+           fit_vector(operands, OPERAND_BIAS, error) &&
+           fit_vector(operands, OPERAND_SCALE_A, error) &&
+           fit_vector(operands, OPERAND_SCALE_B, error);
+}
+
+// Types
+
+// C and the bias can widen a product too, unless the user has chosen its precision: by an option,
+// or by storing A and B in a narrow type.
+static gemmd_dtype promote(const struct operands *operands)
+{
+    const struct operand_source *sources = operands->sources;
+    const struct options *options = operands->options;
+    gemmd_dtype dtype =
+        stored_promote(sources[OPERAND_A].matrix.type, sources[OPERAND_B].matrix.type);
+    bool is_chosen = dtype_size(dtype) < sizeof(float) || options->tf32 || options->out_dtype ||
+                     options->reproducible;
+
+    static const enum operand addends[] = {OPERAND_C, OPERAND_BIAS};
+    for (size_t i = 0; i < sizeof addends / sizeof *addends; i++) {
+        const struct operand_source *addend = &sources[addends[i]];
+        if (addend->text && (!is_chosen || stored_is_complex(addend->matrix.type)))
+            dtype = stored_promote(stored_dtype(dtype), addend->matrix.type);
+    }
+    return dtype;
+}
+
+// A named matrix cannot be converted, so the other operand follows it.
+static gemmd_dtype input_dtype(const struct operands *operands, enum operand operand)
+{
+    const struct operand_source *self = &operands->sources[operand];
+    const struct operand_source *other =
+        &operands->sources[operand == OPERAND_A ? OPERAND_B : OPERAND_A];
+    gemmd_dtype asked = operands->options->reading[operand].dtype, own = self->matrix.type.dtype;
+    if (asked)
+        return asked;
+    if (self->named || (dtype_is_fp8(own) && dtype_is_fp8(other->matrix.type.dtype)))
+        return own;
+    return other->named ? other->matrix.type.dtype : promote(operands);
+}
+
+static gemmd_dtype choose_dtype(const struct operands *operands, enum operand operand)
+{
+    if (operand == OPERAND_A || operand == OPERAND_B)
+        return input_dtype(operands, operand);
+    if (is_scale(operand))
+        return GEMMD_F32;
+    gemmd_dtype input = operands->sources[OPERAND_A].matrix.view.dtype;
+    gemmd_dtype own = operands->sources[operand].matrix.type.dtype;
+    // i32 can be a named matrix, but not an input: the service says so.
+    return dtype_can_output(input, own) || input == GEMMD_I32 ? own : dtype_accumulator(input);
+}
+
+static bool convert(struct operands *operands, enum operand operand, struct error *error)
+{
+    struct operand_source *source = &operands->sources[operand];
+    struct source file = {
+        .name = source->text, .options = operands->options->reading[operand], .error = error};
+    struct stored own = source->matrix.type;
+    gemmd_dtype dtype = choose_dtype(operands, operand);
+    if (source->named)
+        return dtype == own.dtype ||
+               source_refuse(&file,
+                             "it is %s, and cannot be converted to %s; put it again with "
+                             "--dtype %s",
+                             dtype_name(own.dtype), dtype_name(dtype), dtype_name(dtype));
+
+    bool narrows = own.kind == STORED_FLOAT && stored_promote(own, stored_dtype(dtype)) != dtype;
+    if (narrows && !file.options.dtype && operand <= OPERAND_B)
+        source_notice(&file, "its %s is converted to %s, the type of the named matrix",
+                      dtype_name(own.dtype), dtype_name(dtype));
+    bool may_round = file.options.dtype && dtype != GEMMD_I32;
+    return matrix_convert(&source->matrix, dtype, may_round, &file);
+}
+
+static bool settle_types(struct operands *operands, struct error *error)
+{
+    // Converting A never changes the choice for B: promotion gives the same type again.
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        if (operands->sources[operand].text && !convert(operands, operand, error))
+            return false;
+    }
+    gemmd_dtype input = operands->sources[OPERAND_A].matrix.view.dtype;
+    gemmd_dtype output = operands->options->out_dtype;
+    if (!dtype_accumulator(input))
+        return error_set(error, GEMMD_INVALID_ARGUMENT, "%s is a type of results, not of inputs",
+                         dtype_name(input));
+    struct matrix *d = &operands->sources[OPERAND_D].matrix;
+    d->type = stored_dtype(output ? output : dtype_default_output(input));
+    d->view.dtype = d->type.dtype;
+    return true;
+}
+
+bool operands_load(struct operands *operands, const struct options *options, struct error *error)
+{
+    *operands = (struct operands){.options = options};
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+        operands->sources[operand].text =
+            operand <= OPERAND_B ? options->arguments[operand] : options->operands[operand];
+    return read_all(operands, error) && fit_shapes(operands, error) &&
+           settle_types(operands, error);
+}
+
+void operands_free(struct operands *operands)
+{
+    // First, so that no job still uses the memory.
+    service_disconnect(&operands->service);
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+        matrix_free(&operands->sources[operand].matrix);
+}
+
+static gemmd_view view_of(const struct operand_source *source)
+{
+    if (!source->text)
+        return (gemmd_view){0};
+    if (!source->named)
+        return service_view(&source->matrix);
+    gemmd_view view = gemmd_buffer_view(source->named);
+    view.flags |= source->transposed ? GEMMD_TRANSPOSE : 0;
+    return view;
+}
+
+gemmd_product operands_product(const struct operands *operands)
+{
+    const struct options *options = operands->options;
+    const struct operand_source *sources = operands->sources;
+    gemmd_product product = gemmd_product_default();
+    product.a = view_of(&sources[OPERAND_A]);
+    product.b = view_of(&sources[OPERAND_B]);
+    product.c = view_of(&sources[OPERAND_C]);
+    product.d.dtype = sources[OPERAND_D].matrix.view.dtype;
+    product.bias = view_of(&sources[OPERAND_BIAS]);
+    product.scale_a = view_of(&sources[OPERAND_SCALE_A]);
+    product.scale_b = view_of(&sources[OPERAND_SCALE_B]);
+    product.alpha = options->alpha;
+    product.beta = options->beta;
+    product.activation = options->activation;
+    product.route = options->route;
+    product.flags =
+        (options->tf32 ? GEMMD_TF32 : 0U) | (options->reproducible ? GEMMD_REPRODUCIBLE : 0U);
+    product.priority = options->priority;
+    product.deadline_us = options->deadline_us;
+    return product;
+}
+
+bool operands_claim(struct operands *operands, struct claim *claim, struct error *error)
+{
+    const struct options *options = operands->options;
+    *claim = (struct claim){.alpha = options->alpha, .beta = options->beta, .tf32 = options->tf32};
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        struct operand_source *source = &operands->sources[operand];
+        if (source->named &&
+            !service_download(operands->service.client, source->named,
+                              source->transposed ? GEMMD_TRANSPOSE : 0, &source->matrix, error))
+            return false;
+        if (source->text || operand == OPERAND_D)
+            claim->operands[operand] = &source->matrix;
+    }
+    return true;
+}
+
+const char *operands_describe(const struct operands *operands, char text[2 * MATRIX_SHAPE_TEXT])
+{
+    const struct view *a = &operands->sources[OPERAND_A].matrix.view;
+    const struct view *d = &operands->sources[OPERAND_D].matrix.view;
+    char batch[MATRIX_SHAPE_TEXT / 2] = "";
+    if (d->batch != 1)
+        snprintf(batch, sizeof batch, "%" PRIu64 " of ", d->batch);
+    snprintf(text, 2 * MATRIX_SHAPE_TEXT, "%s%" PRIu64 "×%" PRIu64 "×%" PRIu64 " %s", batch,
+             d->rows, d->cols, a->cols, dtype_name(a->dtype));
+    return text;
+}
+
+double operands_flops(const struct operands *operands)
+{
+    struct product product = {.a = operands->sources[OPERAND_A].matrix.view,
+                              .d = operands->sources[OPERAND_D].matrix.view};
+    return product_flops(&product);
+}

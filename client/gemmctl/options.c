@@ -1,0 +1,387 @@
+#include "options.h"
+
+#include <getopt.h>
+#include <math.h>
+#include <string.h>
+
+#include "formats/number.h"
+#include "vocabulary/dtype.h"
+
+enum {
+    HELP_COLUMN = 26,
+    MOST_PRIORITY = 10,
+};
+
+enum key {
+    KEY_HELP = 'h',
+    KEY_OUTPUT = 'o',
+    KEY_SOCKET = 256,
+    KEY_TRANSPOSE_A,
+    KEY_TRANSPOSE_B,
+    KEY_ALPHA,
+    KEY_BETA,
+    KEY_C,
+    KEY_BIAS,
+    KEY_SCALE_A,
+    KEY_SCALE_B,
+    KEY_ACTIVATION,
+    KEY_OUT_DTYPE,
+    KEY_TF32,
+    KEY_REPRODUCIBLE,
+    KEY_ROUTE,
+    KEY_CHECK,
+    KEY_PRIORITY,
+    KEY_DEADLINE,
+    KEY_SHARED,
+    KEY_JSON,
+    KEY_DTYPE,
+    KEY_HEADER,
+    KEY_NO_HEADER,
+    KEY_ROW_NAMES,
+    KEY_NO_ROW_NAMES,
+    KEY_DELIMITER,
+    KEY_DECIMAL,
+    KEY_EMPTY_AS_NAN,
+    KEY_EXPAND_LIMIT,
+};
+
+struct entry {
+    enum option_group group;
+    enum key key;
+    const char *name;
+    const char *value; // as the help shows it: "", " VALUE", or "[=VALUE]" if it is optional
+    const char *help;
+};
+
+static const struct entry entries[] = {
+    {OPTIONS_OUTPUT, KEY_OUTPUT, "output", " FILE",
+     "write FILE: .npy, .safetensors, .mtx or .csv\n(default: CSV on standard output)"},
+    {OPTIONS_PRODUCT, KEY_TRANSPOSE_A, "transpose-a", "", "use the transpose of A"},
+    {OPTIONS_PRODUCT, KEY_TRANSPOSE_B, "transpose-b", "", "use the transpose of B"},
+    {OPTIONS_PRODUCT, KEY_ALPHA, "alpha", " X", "the factor of A·B (default: 1)"},
+    {OPTIONS_PRODUCT, KEY_BETA, "beta", " X", "the factor of C (default: 0)"},
+    {OPTIONS_PRODUCT, KEY_C, "c", " OPERAND", "the matrix C, m×n; needs --beta"},
+    {OPTIONS_PRODUCT, KEY_BIAS, "bias", " OPERAND", "n values, added to every row"},
+    {OPTIONS_PRODUCT, KEY_SCALE_A, "scale-a", " SCALE",
+     "for FP8: a number, or an operand of 1 or m values"},
+    {OPTIONS_PRODUCT, KEY_SCALE_B, "scale-b", " SCALE",
+     "for FP8: a number, or an operand of 1 or n values"},
+    {OPTIONS_PRODUCT, KEY_ACTIVATION, "activation", " F", "none, relu or gelu"},
+    {OPTIONS_PRODUCT, KEY_OUT_DTYPE, "out-dtype", " T",
+     "for 16-bit and FP8 inputs: f16, bf16 or f32"},
+    {OPTIONS_PRODUCT, KEY_TF32, "tf32", "", "let f32 inputs be rounded to 11 bits, for speed"},
+    {OPTIONS_PRODUCT, KEY_REPRODUCIBLE, "reproducible", "",
+     "make a row's bits depend on its values alone"},
+    {OPTIONS_PRODUCT, KEY_ROUTE, "route", " R",
+     "auto, cpu, cublaslt, padded, tma, repack+cublaslt\nor repack+tma"},
+    {OPTIONS_JOB, KEY_CHECK, "check", "", "verify the result here, and write it only if right"},
+    {OPTIONS_JOB, KEY_PRIORITY, "priority", " N", "from -10 to 10; the higher goes first"},
+    {OPTIONS_JOB, KEY_DEADLINE, "deadline", " TIME",
+     "fail unless done in TIME, such as 2.5s or 100ms"},
+    {OPTIONS_SHARED, KEY_SHARED, "shared", "", "let other users read it, as @USER/NAME"},
+    {OPTIONS_JSON, KEY_JSON, "json", "", "print a report as JSON"},
+    {OPTIONS_READING, KEY_DTYPE, "dtype", " T",
+     "convert to f64, f32, f16, bf16, e4m3, e5m2, i8,\nc64 or c128, rounding to nearest even"},
+    {OPTIONS_READING, KEY_HEADER, "header", "[=LIST]",
+     "text has a header row; LIST, such as a,bias, limits\nthis and the next three to some "
+     "operands"},
+    {OPTIONS_READING, KEY_NO_HEADER, "no-header", "[=LIST]", "text has no header row"},
+    {OPTIONS_READING, KEY_ROW_NAMES, "row-names", "[=LIST]",
+     "the first column of text names the rows"},
+    {OPTIONS_READING, KEY_NO_ROW_NAMES, "no-row-names", "[=LIST]",
+     "the first column of text is numbers"},
+    {OPTIONS_READING, KEY_DELIMITER, "delimiter", " D",
+     "comma, semicolon, tab, space, or a character"},
+    {OPTIONS_READING, KEY_DECIMAL, "decimal", " MARK",
+     "point or comma; the other may separate thousands"},
+    {OPTIONS_READING, KEY_EMPTY_AS_NAN, "empty-as-nan", "",
+     "read an empty cell as NaN, not as an error"},
+    {OPTIONS_READING, KEY_EXPAND_LIMIT, "expand-limit", " SIZE",
+     "the most that a sparse or compressed file may\nexpand to (default: 4G)"},
+    {OPTIONS_COMMON, KEY_SOCKET, "socket", " PATH",
+     "the daemon's socket (default: GEMMD_SOCKET, else\ngemmd/socket in XDG_RUNTIME_DIR or /run)"},
+    {OPTIONS_COMMON, KEY_HELP, "help", "", "print this help"},
+};
+
+enum {
+    ENTRY_COUNT = sizeof entries / sizeof *entries,
+};
+
+struct unit {
+    const char *name;
+    double size;
+};
+
+static const struct unit no_units[] = {{"", 1}, {0}};
+static const struct unit time_units[] = {{"", 1e6}, {"s", 1e6}, {"ms", 1e3}, {"us", 1}, {0}};
+static const struct unit size_units[] = {{"", 1},       {"K", 0x1p10}, {"M", 0x1p20},
+                                         {"G", 0x1p30}, {"T", 0x1p40}, {0}};
+
+static bool parse_number(const char *text, const struct unit *units, double *value)
+{
+    struct spelling spelling;
+    const char *rest = number_parse(text, text + strlen(text), value, &spelling);
+    for (; rest && spelling.mark != ',' && units->name; units++) {
+        if (strcmp(rest, units->name) == 0) {
+            *value *= units->size;
+            return isfinite(*value);
+        }
+    }
+    return false;
+}
+
+static bool parse_amount(const char *text, const struct unit *units, uint64_t *amount)
+{
+    double value;
+    if (!parse_number(text, units, &value) || value < 1 || value > 0x1p62)
+        return false;
+    *amount = (uint64_t)value;
+    return true;
+}
+
+static bool parse_priority(const char *text, int *priority)
+{
+    double value;
+    if (!parse_number(text, no_units, &value) || fabs(value) > MOST_PRIORITY)
+        return false;
+    *priority = (int)value;
+    return *priority == value;
+}
+
+static bool parse_character(const char *text, const char *allowed, char *character)
+{
+    static const struct {
+        const char *name;
+        char character;
+    } names[] = {{"comma", ','}, {"semicolon", ';'}, {"tab", '\t'},
+                 {"\\t", '\t'},  {"space", ' '},     {"point", '.'}};
+    *character = '\0';
+    if (strlen(text) == 1)
+        *character = text[0];
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        if (strcmp(text, names[i].name) == 0)
+            *character = names[i].character;
+    }
+    return *character && strchr(allowed, *character);
+}
+
+// Gives a bit for each operand in a list such as "a,bias". No list means all.
+static bool parse_operands(const char *list, unsigned *operands)
+{
+    *operands = list ? 0 : ~0U;
+    for (const char *at = list; at;) {
+        size_t length = strcspn(at, ",");
+        char name[sizeof "scale_a"] = "";
+        for (size_t i = 0; i < length && length < sizeof name; i++)
+            name[i] = (char)(at[i] == '-' ? '_' : at[i]);
+        enum operand operand = 0;
+        while (operand < OPERAND_COUNT && strcasecmp(name, operand_name(operand)) != 0)
+            operand++;
+        if (operand == OPERAND_COUNT || operand == OPERAND_D)
+            return false;
+        *operands |= 1U << operand;
+        at = at[length] ? at + length + 1 : NULL;
+    }
+    return true;
+}
+
+static bool set_choice(enum choice *choice, enum choice to, enum operand operand, const char *list)
+{
+    unsigned operands;
+    if (!parse_operands(list, &operands))
+        return false;
+    if (operands & 1U << operand)
+        *choice = to;
+    return true;
+}
+
+static bool set_reading(struct read_options *reading, enum operand operand, enum key key,
+                        const char *value)
+{
+    switch (key) {
+    case KEY_DTYPE:
+        return dtype_parse(value, &reading->dtype) && dtype_accumulator(reading->dtype);
+    case KEY_HEADER:
+    case KEY_NO_HEADER:
+        return set_choice(&reading->header, key == KEY_HEADER ? CHOICE_YES : CHOICE_NO, operand,
+                          value);
+    case KEY_ROW_NAMES:
+    case KEY_NO_ROW_NAMES:
+        return set_choice(&reading->row_names, key == KEY_ROW_NAMES ? CHOICE_YES : CHOICE_NO,
+                          operand, value);
+    case KEY_DELIMITER:
+        return parse_character(value, ",;\t |:&~^!@", &reading->delimiter);
+    case KEY_DECIMAL:
+        return parse_character(value, ".,", &reading->decimal);
+    case KEY_EMPTY_AS_NAN:
+        reading->empty_as_nan = true;
+        return true;
+    default:
+        return parse_amount(value, size_units, &reading->expand_limit);
+    }
+}
+
+static bool set_product(struct options *options, enum key key, const char *value)
+{
+    switch (key) {
+    case KEY_TRANSPOSE_A:
+        options->transpose_a = true;
+        return true;
+    case KEY_TRANSPOSE_B:
+        options->transpose_b = true;
+        return true;
+    case KEY_ALPHA:
+        return parse_number(value, no_units, &options->alpha);
+    case KEY_BETA:
+        options->has_beta = true;
+        return parse_number(value, no_units, &options->beta);
+    case KEY_C:
+        options->operands[OPERAND_C] = value;
+        return true;
+    case KEY_BIAS:
+        options->operands[OPERAND_BIAS] = value;
+        return true;
+    case KEY_SCALE_A:
+        options->operands[OPERAND_SCALE_A] = value;
+        return true;
+    case KEY_SCALE_B:
+        options->operands[OPERAND_SCALE_B] = value;
+        return true;
+    case KEY_ACTIVATION:
+        return activation_parse(value, &options->activation);
+    case KEY_OUT_DTYPE:
+        return dtype_parse(value, &options->out_dtype);
+    case KEY_TF32:
+        options->tf32 = true;
+        return true;
+    case KEY_REPRODUCIBLE:
+        options->reproducible = true;
+        return true;
+    default:
+        return route_parse(value, &options->route);
+    }
+}
+
+static bool set_other(struct options *options, enum key key, const char *value)
+{
+    switch (key) {
+    case KEY_OUTPUT:
+        options->output = strcmp(value, "-") == 0 ? NULL : value;
+        options->output_format = FORMAT_CSV;
+        return !options->output || strcmp(value, "/dev/null") == 0 ||
+               format_from_path(value, &options->output_format);
+    case KEY_CHECK:
+        options->check = true;
+        return true;
+    case KEY_PRIORITY:
+        return parse_priority(value, &options->priority);
+    case KEY_DEADLINE:
+        return parse_amount(value, time_units, &options->deadline_us);
+    case KEY_SHARED:
+        options->shared = true;
+        return true;
+    case KEY_JSON:
+        options->json = true;
+        return true;
+    case KEY_SOCKET:
+        options->socket = value;
+        return true;
+    default:
+        options->help = true;
+        return true;
+    }
+}
+
+static bool set(struct options *options, enum key key, const char *value, struct error *error)
+{
+    const struct entry *entry = entries;
+    while (entry->key != key)
+        entry++;
+    bool ok = true;
+    if (entry->group == OPTIONS_READING) {
+        for (enum operand operand = 0; ok && operand < OPERAND_COUNT; operand++)
+            ok = set_reading(&options->reading[operand], operand, key, value);
+    } else {
+        ok = (entry->group == OPTIONS_PRODUCT ? set_product : set_other)(options, key, value);
+    }
+    if (ok)
+        return true;
+    error_set(error, GEMMD_INVALID_ARGUMENT, "--%s cannot be '%s'; --%s%s: %s", entry->name, value,
+              entry->name, entry->value, entry->help);
+    for (char *line_end; (line_end = strchr(error->message, '\n'));)
+        *line_end = ' ';
+    return false;
+}
+
+static void list_for_getopt(struct option list[ENTRY_COUNT + 1], unsigned groups)
+{
+    for (const struct entry *entry = entries; entry < entries + ENTRY_COUNT; entry++) {
+        int takes = entry->value[0] == '[' ? optional_argument : entry->value[0] != '\0';
+        if (entry->group & groups)
+            *list++ =
+                (struct option){.name = entry->name, .has_arg = takes, .val = (int)entry->key};
+    }
+    *list = (struct option){0};
+}
+
+static bool check_together(const struct options *options, struct error *error)
+{
+    if (options->beta != 0 && !options->operands[OPERAND_C])
+        return error_set(error, GEMMD_INVALID_ARGUMENT,
+                         "--beta needs --c, the matrix that it scales");
+    if (options->operands[OPERAND_C] && !options->has_beta)
+        return error_set(error, GEMMD_INVALID_ARGUMENT,
+                         "--c needs --beta; --beta 1 adds C as it is");
+    return true;
+}
+
+bool options_parse(struct options *options, int argc, char **argv, unsigned groups,
+                   struct error *error)
+{
+    *options = (struct options){.alpha = 1};
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+        options->reading[operand] =
+            (struct read_options){.expand_limit = DEFAULT_EXPAND_LIMIT, .notices = stderr};
+    struct option list[ENTRY_COUNT + 1];
+    list_for_getopt(list, groups);
+
+    // The leading "-" hands over plain words in order, whatever POSIXLY_CORRECT says.
+    const char *letters = groups & OPTIONS_OUTPUT ? "-:ho:" : "-:h";
+    int words = 0;
+    for (int key, at = optind; (key = getopt_long(argc, argv, letters, list, NULL)) != -1;
+         at = optind) {
+        if (key == 1)
+            argv[words++] = optarg;
+        else if (key == ':' || key == '?')
+            return error_set(error, GEMMD_INVALID_ARGUMENT, "'%s' %s", argv[at],
+                             key == ':' ? "needs a value" : "is not an option of this command");
+        else if (!set(options, (enum key)key, optarg, error))
+            return false;
+    }
+    while (optind < argc)
+        argv[words++] = argv[optind++];
+    argv[words] = NULL;
+    options->arguments = argv + 1;
+    options->argument_count = words - 1;
+    return options->help || check_together(options, error);
+}
+
+void options_print(FILE *stream, unsigned groups)
+{
+    for (const struct entry *entry = entries; entry < entries + ENTRY_COUNT; entry++) {
+        if (!(entry->group & groups))
+            continue;
+        int column = entry->key < KEY_SOCKET ? fprintf(stream, "  -%c, ", entry->key)
+                                             : fprintf(stream, "      ");
+        column += fprintf(stream, "--%s%s", entry->name, entry->value);
+        if (column >= HELP_COLUMN) {
+            fputc('\n', stream);
+            column = 0;
+        }
+        for (const char *line = entry->help; *line; column = 0) {
+            int length = (int)strcspn(line, "\n");
+            fprintf(stream, "%*s%.*s\n", HELP_COLUMN - column, "", length, line);
+            line += length + (line[length] != '\0');
+        }
+    }
+}

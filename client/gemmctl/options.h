@@ -1,0 +1,46 @@
+// The command line: one table of options, from which they are parsed and their help is printed.
+// The strings stay argv's.
+#pragma once
+
+#include "formats/format.h"
+#include "vocabulary/product.h"
+
+enum option_group {
+    OPTIONS_COMMON = 1 << 0,
+    OPTIONS_OUTPUT = 1 << 1,
+    OPTIONS_PRODUCT = 1 << 2,
+    OPTIONS_JOB = 1 << 3,
+    OPTIONS_READING = 1 << 4,
+    OPTIONS_SHARED = 1 << 5,
+    OPTIONS_JSON = 1 << 6,
+};
+
+struct options {
+    char **arguments; // those after the command's name that are no options, and then NULL
+    int argument_count;
+    bool help, json, shared;
+    const char *socket;
+
+    const char *output; // NULL: standard output
+    enum format output_format;
+
+    const char *operands[OPERAND_COUNT]; // those that options name
+    bool transpose_a, transpose_b;
+    double alpha, beta;
+    bool has_beta;
+    gemmd_activation activation;
+    gemmd_dtype out_dtype;
+    bool tf32, reproducible;
+    gemmd_route route;
+
+    bool check;
+    int priority;
+    uint64_t deadline_us;
+
+    struct read_options reading[OPERAND_COUNT];
+};
+
+// Takes the options of `groups`. Reorders argv, whose first plain word is the command's name.
+bool options_parse(struct options *options, int argc, char **argv, unsigned groups,
+                   struct error *error);
+void options_print(FILE *stream, unsigned groups);

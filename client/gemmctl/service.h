@@ -1,0 +1,40 @@
+// gemmctl's connection to a daemon, which may be a private one that it started. The struct owns
+// both.
+#pragma once
+
+#include <gemmd.h>
+#include <jansson.h>
+#include <sys/types.h>
+
+#include "formats/matrix.h"
+
+struct service {
+    gemmd_client *client;
+    pid_t private_daemon; // or 0
+};
+
+// `socket` may be NULL. If no socket is named and none answers, `may_start` starts a private
+// daemon.
+bool service_connect(struct service *service, const char *socket, bool may_start,
+                     struct error *error);
+void service_disconnect(struct service *service);
+
+// Whether a call of the library succeeded. If not, `error` has its message.
+bool service_ok(gemmd_code code, struct error *error);
+
+// Connects, and asks for one of the library's reports. The caller owns the result; NULL on failure.
+json_t *service_report(const char *socket, gemmd_code (*ask)(gemmd_client *, char **),
+                       struct error *error);
+// Prints it, as ASCII, and releases it.
+bool service_print_json(json_t *report, struct error *error);
+// The extents of the matrix's axes, as an array.
+json_t *service_json_shape(const struct matrix *matrix);
+
+// The matrix's elements, as the library takes them.
+gemmd_view service_view(const struct matrix *matrix);
+// Opens a named matrix, and describes it as one without data. `name` may start with @.
+bool service_open(gemmd_client *client, const char *name, gemmd_buffer **buffer,
+                  struct matrix *matrix, struct error *error);
+// Fetches the elements of one that service_open described.
+bool service_download(gemmd_client *client, gemmd_buffer *buffer, uint32_t flags,
+                      struct matrix *matrix, struct error *error);

@@ -1,0 +1,122 @@
+// gemmctl submit: from files, through the service, to a file.
+
+#include <unistd.h>
+
+#include "check/check.h"
+#include "command.h"
+#include "destination.h"
+#include "job.h"
+#include "operands.h"
+#include "quantity.h"
+#include "vocabulary/dtype.h"
+
+// An activation hides what came before it, so the service is asked for that too.
+static bool verify_activated(struct operands *operands, struct claim claim, struct error *error)
+{
+    const struct matrix *d = claim.operands[OPERAND_D];
+    struct matrix linear = matrix_shaped(dtype_accumulator(claim.operands[OPERAND_A]->view.dtype),
+                                         d->view.batch, d->view.rows, d->view.cols);
+    linear.axes = d->axes;
+    claim.operands[OPERAND_D] = &linear;
+    gemmd_product product = operands_product(operands);
+    product.activation = GEMMD_ACTIVATION_NONE;
+    product.route = GEMMD_ROUTE_AUTO;
+    product.deadline_us = 0;
+
+    struct job_report report;
+    bool ok = job_run(operands->service.client, product, &linear, &report, error) &&
+              check_product(&claim, error) &&
+              check_activation(&claim, operands->options->activation, d, error);
+    matrix_free(&linear);
+    return ok;
+}
+
+static bool verify(struct operands *operands, struct error *error)
+{
+    struct claim claim;
+    if (!operands_claim(operands, &claim, error))
+        return false;
+    bool ok = operands->options->activation ? verify_activated(operands, claim, error)
+                                            : check_product(&claim, error);
+    if (ok && !operands->options->json)
+        fputs("gemmctl: the check passed\n", stderr);
+    return ok;
+}
+
+static void print_summary(const struct operands *operands, const struct job_report *report)
+{
+    const gemmd_result *result = &report->result;
+    double flops = operands_flops(operands), computing = (double)result->compute_ns * 1e-9;
+    char product[2 * MATRIX_SHAPE_TEXT];
+    fprintf(stderr, "%s on %s, route %s: %s, %s", operands_describe(operands, product),
+            gemmd_device_name(operands->service.client, result->device),
+            gemmd_route_name(result->route), quantity_time(report->seconds).text,
+            quantity_rate(flops, report->seconds).text);
+    if (computing > 0)
+        fprintf(stderr, " (computing: %s)", quantity_time(computing).text);
+    fputc('\n', stderr);
+}
+
+static bool print_json(const struct operands *operands, const struct job_report *report,
+                       struct error *error)
+{
+    const gemmd_result *result = &report->result;
+    const struct matrix *d = &operands->sources[OPERAND_D].matrix;
+    json_t *timing =
+        json_pack("{s:I, s:I, s:I}", "queue_ns", (json_int_t)result->queue_ns, "copy_ns",
+                  (json_int_t)result->copy_ns, "compute_ns", (json_int_t)result->compute_ns);
+    json_t *json = json_pack("{s:o, s:s, s:s, s:s, s:f, s:o, s:b}", "shape", service_json_shape(d),
+                             "dtype", dtype_name(d->view.dtype), "device",
+                             gemmd_device_name(operands->service.client, result->device), "route",
+                             gemmd_route_name(result->route), "seconds", report->seconds, "timing",
+                             timing, "checked", operands->options->check);
+    return service_print_json(json, error);
+}
+
+static bool compute(struct operands *operands, struct error *error)
+{
+    const struct options *options = operands->options;
+    struct matrix *d = &operands->sources[OPERAND_D].matrix;
+    struct output output;
+    struct job_report report;
+    bool ok = destination_open(&output, options, d, error) &&
+              job_run(operands->service.client, operands_product(operands), d, &report, error) &&
+              (!options->check || verify(operands, error)) &&
+              destination_write(&output, options, d, error);
+    output_close(&output);
+
+    if (ok && options->json)
+        return print_json(operands, &report, error);
+    if (ok && isatty(STDERR_FILENO))
+        print_summary(operands, &report);
+    return ok;
+}
+
+static bool submit(const struct options *options, struct error *error)
+{
+    struct operands operands;
+    bool ok = operands_load(&operands, options, error) && compute(&operands, error);
+    operands_free(&operands);
+    return ok;
+}
+
+const struct command command_submit = {
+    .name = "submit",
+    .arguments = "A B",
+    .fewest_arguments = 2,
+    .most_arguments = 2,
+    .option_groups =
+        OPTIONS_OUTPUT | OPTIONS_PRODUCT | OPTIONS_JOB | OPTIONS_JSON | OPTIONS_READING,
+    .summary = "multiply two matrices",
+    .description =
+        "Computes D = activation(alpha · scale_a · scale_b · A·B + beta·C + bias), where\n"
+        "A is m×k and B is k×n. An operand is FILE, FILE:TENSOR, - for standard input,\n"
+        "or @NAME. A file is .npy, .npz, .safetensors, Matrix Market or delimited text.\n"
+        "Types are promoted as NumPy would, and text is f64. With --json, the report\n"
+        "takes the place of the CSV. Where no socket is named and no daemon answers, a\n"
+        "private one is started. Ctrl-C cancels the job.\n",
+    .examples = "  gemmctl submit a.csv b.csv\n"
+                "  gemmctl submit x.npy model.safetensors:fc.weight --transpose-b \\\n"
+                "      --dtype bf16 --activation gelu --check -o y.safetensors\n",
+    .run = submit,
+};
