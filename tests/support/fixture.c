@@ -228,6 +228,9 @@ void fixture_run_all(struct fixture *fixture, const struct trial_list *list,
         GEMMD_ROUTE_TMA,      GEMMD_ROUTE_REPACK_TMA,      GEMMD_ROUTE_AUTO,
     };
     memset(counts, 0, ROUTE_COUNT * sizeof *counts);
+    struct trial_data *all = calloc(list->count + 1, sizeof *all); // kept from route to route
+    if (!all)
+        abort();
     for (size_t r = 0; r < sizeof routes / sizeof *routes; r++) {
         fixture->failures = 0;
         size_t declined = 0;
@@ -236,10 +239,13 @@ void fixture_run_all(struct fixture *fixture, const struct trial_list *list,
             struct plan plan;
             if (!fixture_plan(fixture, &trial, routes[r], &plan))
                 continue;
-            struct trial_data data = trial_data_make(&trial);
+            if (!all[i].image)
+                all[i] = trial_data_make(&trial);
+            all[i].product.route = routes[r];
             fixture->stream = (unsigned)(i % BACKEND_STREAMS);
-            fixture_run(fixture, &data, &plan);
-            trial_data_free(&data);
+            fixture_run(fixture, &all[i], &plan);
+            if (routes[r] == GEMMD_ROUTE_AUTO)
+                trial_data_free(&all[i]);
             counts[routes[r]] += !fixture->was_declined;
             declined += fixture->was_declined;
         }
@@ -249,4 +255,5 @@ void fixture_run_all(struct fixture *fixture, const struct trial_list *list,
         cr_expect_eq(fixture->failures, 0, "route %s: %u of %zu products are wrong",
                      route_name(routes[r]), fixture->failures, counts[routes[r]]);
     }
+    free(all);
 }

@@ -197,11 +197,12 @@ static struct trial reproducible_variant(gemmd_dtype input, uint64_t k, size_t v
 
 static void expect_same_bits(struct fixture *fixture, struct trial trial, struct first_bits *first)
 {
+    struct trial_data data = trial_data_make(&trial);
     for (gemmd_route route = GEMMD_ROUTE_AUTO; route <= GEMMD_ROUTE_REPACK_TMA; route++) {
         struct plan plan;
         if (route == GEMMD_ROUTE_CPU || !fixture_plan(fixture, &trial, route, &plan))
             continue;
-        struct trial_data data = trial_data_make(&trial);
+        data.product.route = route;
         bool is_right = fixture_run(fixture, &data, &plan);
         uint64_t others = is_right ? count_other_bits(first, &data, fixture->host) : 0;
         if (others > 0 && fixture->failures++ < 6) {
@@ -209,8 +210,8 @@ static void expect_same_bits(struct fixture *fixture, struct trial trial, struct
                     route_name(route), route_name(fixture->taken), plan.reason);
             trial_print(&trial, stderr);
         }
-        trial_data_free(&data);
     }
+    trial_data_free(&data);
 }
 
 Test(products, reproducible_bits_depend_on_the_values_alone)
