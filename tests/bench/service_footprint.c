@@ -1,0 +1,128 @@
+// What the service costs its node. These rows hold no times: each names its unit, and is judged
+// against a limit.
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "service_cases.h"
+#include "support/seeded.h"
+
+enum {
+    MIB = 1 << 20,
+    IDLE_CONNECTIONS = 1000,
+    IDLE_SECONDS = 2,
+    SLAB_MIB = 256,
+    MAX_BUFFERS = 2048,
+    POOL_STEPS = 6000,
+};
+
+static void report_figure(const struct service *service, struct report *report, const char *name,
+                          double figure, double limit, const char *unit)
+{
+    char remark[64];
+    snprintf(remark, sizeof remark, " (in %s)", unit);
+    struct row row = {.name = name,
+                      .microseconds = figure,
+                      .peers = {{"limit", limit}},
+                      .peer_count = 1,
+                      .judge = "limit",
+                      .must = 1,
+                      .remark = remark,
+                      .details = json_pack("{ss}", "unit", unit)};
+    service_report(service, report, row, NULL);
+}
+
+static FILE *open_process_file(pid_t process, const char *name)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", process, name);
+    FILE *file = fopen(path, "r");
+    if (!file)
+        service_die("cannot read %s", path);
+    return file;
+}
+
+static double private_mib(pid_t process)
+{
+    FILE *maps = open_process_file(process, "smaps");
+    double kib = 0;
+    char line[512];
+    while (fgets(line, sizeof line, maps)) {
+        if (strncmp(line, "Private_", strlen("Private_")) == 0)
+            kib += strtod(strchr(line, ':') + 1, NULL);
+    }
+    fclose(maps);
+    if (kib == 0)
+        service_die("this system does not count a process's private memory");
+    return kib / 1024;
+}
+
+// Its user and system times are the 12th and 13th fields after its name.
+static double cpu_seconds(pid_t process)
+{
+    FILE *stat = open_process_file(process, "stat");
+    char line[1024];
+    char *field = fgets(line, sizeof line, stat) ? strrchr(line, ')') : NULL;
+    fclose(stat);
+    for (unsigned i = 0; field && i < 12; i++)
+        field = strchr(field + 1, ' ');
+    if (!field)
+        service_die("cannot read the CPU time of process %d", process);
+    double user = strtod(field, &field);
+    return (user + strtod(field, NULL)) / (double)sysconf(_SC_CLK_TCK);
+}
+
+static json_int_t integer_at(const json_t *object, const char *key)
+{
+    if (!json_is_integer(json_object_get(object, key)))
+        service_die("the status has no %s", key);
+    return json_integer_value(json_object_get(object, key));
+}
+
+static double idle_percent(const struct service *service, gemmd_client *client)
+{
+    json_t *workers = json_object_get(service_status(client), "workers");
+    pid_t worker = (pid_t)integer_at(json_array_get(workers, 0), "pid");
+    double before = cpu_seconds(service->daemon) + cpu_seconds(worker);
+    sleep(IDLE_SECONDS);
+    return 100 * (cpu_seconds(service->daemon) + cpu_seconds(worker) - before) / IDLE_SECONDS;
+}
+
+// Buffers whose sizes spread evenly over eleven powers of two come and go at random. Returns the
+// bytes that are alive at the end, which is at least `floor`.
+static uint64_t churn(gemmd_client *client, uint64_t floor)
+{
+    static gemmd_buffer *buffers[MAX_BUFFERS];
+    uint64_t state = 1;
+    uint64_t live = 0;
+    size_t count = 0;
+    for (unsigned step = 0; step < POOL_STEPS || live < floor; step++) {
+        size_t victim = count > 0 ? seeded_below(&state, count) : 0;
+        if (count == MAX_BUFFERS ||
+            (count > 0 && live - gemmd_buffer_size(buffers[victim]) >= floor)) {
+            live -= gemmd_buffer_size(buffers[victim]);
+            gemmd_free(buffers[victim]);
+            buffers[victim] = buffers[--count];
+            continue;
+        }
+        uint64_t size = (uint64_t)((double)floor / 64 * exp2(5.5 * (seeded_uniform(&state) - 1)));
+        service_check(gemmd_allocate_device(client, size, 0, &buffers[count++]), "allocate");
+        live += size;
+    }
+    return live;
+}
+
+void service_footprint(const struct service *service, struct report *report)
+{
+    gemmd_client *client = service_connect(service);
+    uint64_t live = churn(client, (uint64_t)(service->on_gpu ? 8192 : 64) * MIB);
+    json_t *pool = json_object_get(service_status(client), "pool");
+    report_figure(service, report, "footprint-pool", (double)integer_at(pool, "held_bytes") / MIB,
+                  1.25 * (double)live / MIB + SLAB_MIB, "MiB");
+
+    for (unsigned i = 0; i < IDLE_CONNECTIONS; i++)
+        service_connect(service);
+    report_figure(service, report, "footprint-memory", private_mib(service->daemon), 32, "MiB");
+    report_figure(service, report, "footprint-idle", idle_percent(service, client), 1,
+                  "% of a core");
+}

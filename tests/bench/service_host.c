@@ -1,0 +1,109 @@
+// Large f64 products in host buffers, against cuBLASXt on the very same pinned memory.
+#include <math.h>
+
+#include "local.h"
+#include "served.h"
+#include "service_cases.h"
+#include "stopwatch.h"
+
+enum {
+    ROUNDS = 3,
+    LEAST_TILE = 1024,
+    GREATEST_TILE = 8192,
+};
+
+struct xt {
+    const struct sample *sample;
+    int tile;
+};
+
+static double run_gemmd(void *served)
+{
+    return served_multiply(served);
+}
+
+static double run_xt(void *context)
+{
+    const struct xt *xt = context;
+    return local_time_xt(xt->sample, xt->tile);
+}
+
+// The first call with each size allocates, so the second is the one that counts.
+static int choose_tile(const struct sample *sample)
+{
+    int best = 0;
+    double least = INFINITY;
+    for (int tile = GREATEST_TILE; tile >= LEAST_TILE; tile /= 2) {
+        local_time_xt(sample, tile);
+        sample_check(sample, "cublasxt");
+        double time = local_time_xt(sample, tile);
+        sample_poison(sample);
+        if (time > 1.25 * least) // smaller tiles only cross the bus more often
+            break;
+        best = time < least ? tile : best;
+        least = fmin(time, least);
+    }
+    return best;
+}
+
+// Nothing can be faster than the slower of the product on the device and its copies.
+static double find_floor(const struct sample *sample, double *multiply, double *copies)
+{
+    struct local *local = local_create(sample, &sample->b, 1);
+    double start = stopwatch_now();
+    local_multiply(local, 0);
+    local_wait(local);
+    *multiply = stopwatch_now() - start;
+    *copies = fmin(local_time_copies(local), local_time_copies(local));
+    sample_check(sample, "the floor's product");
+    return fmax(*multiply, *copies);
+}
+
+static void run_host(const struct service *service, struct report *report, struct row row,
+                     uint64_t size)
+{
+    size = service->on_gpu ? size : size / 32;
+    struct sample sample = sample_make(GEMMD_F64, size, size, size);
+    struct served served = {.client = service_connect(service)};
+    served_place(served.client, &sample.a);
+    served_place(served.client, &sample.b);
+    served_place(served.client, &sample.d);
+    sample_fill(&sample.a, 1);
+    sample_fill(&sample.b, 2);
+    sample_poison(&sample);
+    served.product = sample_product(&sample);
+    served_multiply(&served);
+    sample_check(&sample, "gemmd");
+
+    struct xt xt = {.sample = &sample};
+    struct runner runners[] = {{.run = run_gemmd, .context = &served}, {.context = &xt}};
+    char remark[96] = "";
+    if (service->on_gpu) {
+        double multiply, copies;
+        local_pin(&sample.a);
+        local_pin(&sample.b);
+        local_pin(&sample.d);
+        row.peers[1] = (struct row_peer){"floor", find_floor(&sample, &multiply, &copies)};
+        row.peer_count = 2;
+        xt.tile = choose_tile(&sample);
+        runners[1].run = run_xt;
+        snprintf(remark, sizeof remark, " (tile %d; multiply %.0f, copies %.0f)", xt.tile, multiply,
+                 copies);
+    }
+    stopwatch_race(runners, 2, ROUNDS);
+    row.microseconds = runners[0].microseconds;
+    row.judge = "cublasxt";
+    row.peers[0] = (struct row_peer){row.judge, runners[1].microseconds};
+    row.remark = remark;
+    service_report(service, report, row, &served.result);
+}
+
+void service_host_8192(const struct service *service, struct report *report)
+{
+    run_host(service, report, (struct row){.name = "host-8192", .must = 1.4, .aim = 2.0}, 8192);
+}
+
+void service_host_16384(const struct service *service, struct report *report)
+{
+    run_host(service, report, (struct row){.name = "host-16384", .must = 1.3, .aim = 1.7}, 16384);
+}

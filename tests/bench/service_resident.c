@@ -1,0 +1,97 @@
+// One client on device buffers, against cuBLASLt in its own process.
+#include "local.h"
+#include "served.h"
+#include "service_cases.h"
+#include "stopwatch.h"
+
+enum {
+    ROUNDS = 15,
+    IN_FLIGHT = 64,
+};
+
+struct duel {
+    struct served served;
+    struct local *local;
+    unsigned requests; // in a turn
+    bool pipelines;
+};
+
+static void run_pipelined(struct served *served, unsigned requests)
+{
+    gemmd_job *jobs[IN_FLIGHT];
+    for (unsigned i = 0; i < requests + IN_FLIGHT; i++) {
+        gemmd_job **job = &jobs[i % IN_FLIGHT];
+        if (i >= IN_FLIGHT)
+            service_check(gemmd_finish(*job, &served->result), "finish");
+        if (i < requests)
+            service_check(gemmd_submit(served->client, &served->product, job), "submit");
+    }
+}
+
+static double run_gemmd(void *context)
+{
+    struct duel *duel = context;
+    double start = stopwatch_now();
+    if (duel->pipelines)
+        run_pipelined(&duel->served, duel->requests);
+    for (unsigned i = 0; !duel->pipelines && i < duel->requests; i++)
+        served_multiply(&duel->served);
+    return (stopwatch_now() - start) / duel->requests;
+}
+
+// When it pipelines, it queues as deep as the driver lets it.
+static double run_peer(void *context)
+{
+    struct duel *duel = context;
+    double start = stopwatch_now();
+    for (unsigned i = 1; i <= duel->requests; i++) {
+        local_multiply(duel->local, 0);
+        if (!duel->pipelines || i == duel->requests)
+            local_wait(duel->local);
+    }
+    return (stopwatch_now() - start) / duel->requests;
+}
+
+static void run_duel(const struct service *service, struct report *report, struct row row,
+                     uint64_t size, struct duel duel)
+{
+    struct sample sample = sample_make(GEMMD_BF16, size, size, size);
+    sample_allocate(&sample);
+    duel.served = served_on_device(service, &sample);
+    struct runner runners[] = {{.run = run_gemmd, .context = &duel}, {.context = &duel}};
+    if (service->on_gpu) {
+        duel.local = local_create(&sample, &sample.b, 1);
+        local_tune(duel.local);
+        local_multiply(duel.local, 0);
+        local_download_d(duel.local);
+        local_wait(duel.local);
+        sample_check(&sample, "in-process");
+        runners[1].run = run_peer;
+    }
+    stopwatch_race(runners, 2, ROUNDS);
+    row.microseconds = runners[0].microseconds;
+    row.judge = "in-process";
+    row.peers[0] = (struct row_peer){row.judge, runners[1].microseconds};
+    row.peer_count = service->on_gpu;
+    service_report(service, report, row, &duel.served.result);
+}
+
+// On the CPU the product is so small that these two time the service alone.
+
+void service_round_trip(const struct service *service, struct report *report)
+{
+    run_duel(service, report, (struct row){.name = "round-trip", .must = 0.5, .aim = 0.75},
+             service->on_gpu ? 128 : 4, (struct duel){.requests = 500});
+}
+
+void service_pipelined(const struct service *service, struct report *report)
+{
+    run_duel(service, report, (struct row){.name = "pipelined", .must = 0.7, .aim = 3},
+             service->on_gpu ? 128 : 4, (struct duel){.requests = 2048, .pipelines = true});
+}
+
+void service_resident(const struct service *service, struct report *report)
+{
+    run_duel(service, report, (struct row){.name = "resident-4096", .must = 0.9, .aim = 0.97},
+             service->on_gpu ? 4096 : 128, (struct duel){.requests = 40});
+}

@@ -1,0 +1,21 @@
+// Wall time, for contenders that take turns.
+#pragma once
+
+#include <stddef.h>
+
+enum {
+    STOPWATCH_MAX_ROUNDS = 64,
+};
+
+struct runner {
+    double (*run)(void *context); // one turn; returns its microseconds for each request
+    void *context;
+    double microseconds; // the median of its turns
+    double turns[STOPWATCH_MAX_ROUNDS];
+};
+
+double stopwatch_now(void); // in microseconds, and the same in every process
+// Each runner warms up with one turn more. One without `run` is passed over.
+void stopwatch_race(struct runner *runners, size_t count, unsigned rounds);
+// The least value that so large a fraction of them do not exceed. It sorts them.
+double stopwatch_quantile(double *values, size_t count, double fraction);
