@@ -1,0 +1,107 @@
+// Products as a busy worker queues them: many at once, and some straight on host memory.
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "support/fixture.h"
+
+enum {
+    JOBS = 4 * BACKEND_STREAMS,
+    REPEATS = 3, // so that the streams overlap however slowly the host queues
+};
+
+TestSuite(streams, .timeout = 120);
+
+struct job {
+    struct trial_data data;
+    struct plan plan;
+    uint64_t offset; // of its image, which its scratch follows
+};
+
+static void queue(struct fixture *fixture, const struct job *job, unsigned stream, uint64_t memory)
+{
+    struct product product = trial_data_product_at(&job->data, memory + job->offset);
+    uint64_t scratch = fixture->slab.address + job->offset + job->data.size;
+    struct error error;
+    gemmd_route route;
+    cr_assert(
+        backend_multiply(fixture->backend, stream, &product, &job->plan, scratch, &route, &error),
+        "%s", error.message);
+}
+
+static void finish_all(struct fixture *fixture)
+{
+    struct error error;
+    for (unsigned stream = 0; stream < BACKEND_STREAMS; stream++) {
+        fixture->stream = stream;
+        cr_assert(fixture_wait(fixture, &error), "%s", error.message);
+    }
+}
+
+static void run_together(struct fixture *fixture, struct trial trials[JOBS], bool on_host)
+{
+    struct job *jobs = calloc(JOBS, sizeof *jobs);
+    if (!jobs)
+        abort();
+    uint64_t size = 0;
+    for (unsigned i = 0; i < JOBS; i++) {
+        cr_assert(fixture_plan(fixture, &trials[i], GEMMD_ROUTE_AUTO, &jobs[i].plan));
+        jobs[i].data = trial_data_make(&trials[i]);
+        jobs[i].offset = size;
+        size += jobs[i].data.size + jobs[i].plan.scratch_size;
+    }
+    fixture_reserve(fixture, size);
+    memset(fixture->host, TRIAL_POISON, size);
+    for (unsigned i = 0; i < JOBS; i++)
+        memcpy(fixture->host + jobs[i].offset, jobs[i].data.image, jobs[i].data.size);
+    fixture_upload(fixture, size);
+    finish_all(fixture);
+
+    for (unsigned i = 0; i < REPEATS * JOBS; i++) {
+        if (i < JOBS || !trials[i % JOBS].c_is_d)
+            queue(fixture, &jobs[i % JOBS], i % BACKEND_STREAMS,
+                  on_host ? (uint64_t)fixture->host : fixture->slab.address);
+    }
+    finish_all(fixture);
+    if (!on_host) {
+        fixture_download(fixture, size);
+        finish_all(fixture);
+    }
+    unsigned failures = 0;
+    for (unsigned i = 0; i < JOBS; i++) {
+        if (failures < 4 &&
+            !trial_data_check_image(&jobs[i].data, fixture->host + jobs[i].offset, stderr)) {
+            failures++;
+            cr_expect_fail("job %u on %s (%s)", i, route_name(jobs[i].plan.route),
+                           jobs[i].plan.reason);
+        }
+        trial_data_free(&jobs[i].data);
+    }
+    free(jobs);
+}
+
+// A long k is split, and the parts of one stream must not meet those of another.
+Test(streams, products_on_all_streams_at_once_are_right)
+{
+    struct fixture fixture = fixture_open();
+    struct trial trials[JOBS];
+    for (unsigned i = 0; i < JOBS; i++) {
+        bool is_skinny = i % 5 != 0;
+        trials[i] = trial_make("concurrent", GEMMD_BF16, 1, is_skinny ? 8 : 520, 136,
+                               (is_skinny ? 4096 : 320) + i % 2, i % 3 ? "nt" : "nn");
+        trials[i].seed = i;
+    }
+    run_together(&fixture, trials, false);
+    fixture_close(&fixture);
+}
+
+Test(streams, operands_may_lie_in_pinned_host_memory)
+{
+    struct fixture fixture = fixture_open();
+    for (uint64_t seed = 0; seed < 4; seed++) {
+        struct trial_list list = product_table_random(seed, JOBS, 130);
+        run_together(&fixture, list.trials, true);
+        free(list.trials);
+    }
+    fixture_close(&fixture);
+}
