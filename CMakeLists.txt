@@ -20,6 +20,7 @@ add_subdirectory(client/lib)
 if(GEMMD_PROGRAMS)
   add_subdirectory(kernels)
   add_subdirectory(gemm)
+  add_subdirectory(daemon)
   add_subdirectory(client/gemmctl)
 endif()
 

@@ -6,7 +6,10 @@ gemmd_folder(gemm
   plan_cache.c
   plan_candidates.c
   plan_cost.c
+  pool.c
   repacking.c
+  tiling.c
+  tiling_part.c
   validate.c
 )
 target_link_libraries(gemm PUBLIC vocabulary PRIVATE kernels)

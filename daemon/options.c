@@ -1,0 +1,128 @@
+#include "options.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    EXIT_USAGE = 2,
+    FIRST_LIMIT = 256, // getopt's value for limit 0
+};
+
+static const struct option plain_options[] = {
+    {"socket", required_argument, NULL, 's'},   {"device", required_argument, NULL, 'd'},
+    {"serve-fd", required_argument, NULL, 'f'}, {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+};
+
+static void print_help(void)
+{
+    fputs("Usage: gemmd [--socket PATH] [--device auto|cpu|cuda:N[,...]] [LIMIT...]\n"
+          "Multiplies matrices for the processes of this machine.\n\n"
+          "  --socket PATH\n"
+          "        where to listen (default: the socket from systemd, GEMMD_SOCKET,\n"
+          "        gemmd/socket in XDG_RUNTIME_DIR, or /run/gemmd/socket)\n"
+          "  --device LIST\n"
+          "        a worker for each; auto is cuda:0, or cpu without a GPU (default: auto)\n"
+          "  --serve-fd N\n"
+          "        serve only the connected socket N, and end when it closes\n"
+          "  --help, --version\n\n"
+          "Limits. A SIZE is in bytes, or ends in K, M, G or T.\n",
+          stdout);
+    limit_print_help(stdout);
+    puts("\nExample: gemmd --device cuda:0,cuda:1 --pool-size 40G --max-user-device 20G");
+}
+
+// Reads decimal digits and gives what follows them, or NULL.
+static const char *parse_number(const char *text, unsigned *number)
+{
+    char *end;
+    unsigned long value = strtoul(text, &end, 10);
+    *number = (unsigned)value;
+    return *text >= '0' && *text <= '9' && value <= INT_MAX ? end : NULL;
+}
+
+static const char *parse_device(const char *text, struct device_choice *choice)
+{
+    *choice = (struct device_choice){.kind = DEVICE_CPU};
+    if (strncmp(text, "cpu", 3) == 0)
+        return text + 3;
+    choice->kind = DEVICE_CUDA;
+    return strncmp(text, "cuda:", 5) == 0 ? parse_number(text + 5, &choice->ordinal) : NULL;
+}
+
+static bool parse_devices(struct options *options, const char *list, struct error *error)
+{
+    options->automatic = strcmp(list, "auto") == 0;
+    const char *text = options->automatic ? "cuda:0" : list;
+    for (unsigned i = 0; i < MAX_DEVICES; i++) {
+        text = parse_device(text, &options->devices[i]);
+        options->device_count = i + 1;
+        if (text && *text == '\0')
+            return true;
+        if (!text || *text++ != ',')
+            break;
+    }
+    return error_set(error, GEMMD_INVALID_ARGUMENT,
+                     "--device: '%s' is not auto, or a list of up to %d such as cuda:0,cuda:1,cpu",
+                     list, MAX_DEVICES);
+}
+
+static bool take_option(struct options *options, int option, struct error *error)
+{
+    unsigned number;
+    const char *end;
+    switch (option) {
+    case 's':
+        options->socket = optarg;
+        return true;
+    case 'd':
+        return parse_devices(options, optarg, error);
+    case 'f':
+        end = parse_number(optarg, &number);
+        options->served = (int)number;
+        return (end && !*end) || error_set(error, GEMMD_INVALID_ARGUMENT,
+                                           "--serve-fd: '%s' is not a descriptor", optarg);
+    case 'h':
+        print_help();
+        exit(EXIT_SUCCESS);
+    case 'V':
+        puts("gemmd " GEMMD_RELEASE);
+        exit(EXIT_SUCCESS);
+    case '?':
+        return error_set(error, GEMMD_INVALID_ARGUMENT, "wrong usage");
+    default:
+        return limit_parse(&options->limits, (enum limit)(option - FIRST_LIMIT), optarg, error);
+    }
+}
+
+static bool parse(struct options *options, int argc, char **argv, struct error *error)
+{
+    struct option known[LIMIT_NESTING + sizeof plain_options / sizeof *plain_options + 1] = {0};
+    for (int limit = 0; limit < LIMIT_NESTING; limit++)
+        known[limit] = (struct option){limit_name((enum limit)limit), required_argument, NULL,
+                                       FIRST_LIMIT + limit};
+    memcpy(known + LIMIT_NESTING, plain_options, sizeof plain_options);
+
+    for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+        if (!take_option(options, option, error))
+            return false;
+    }
+    if (optind < argc)
+        return error_set(error, GEMMD_INVALID_ARGUMENT, "'%s' is not an option", argv[optind]);
+    if (options->socket && options->served >= 0)
+        return error_set(error, GEMMD_INVALID_ARGUMENT, "give --socket or --serve-fd, not both");
+    return true;
+}
+
+void options_parse(struct options *options, int argc, char **argv)
+{
+    struct error error;
+    *options = (struct options){.served = -1};
+    limit_set_defaults(&options->limits);
+    if (!parse_devices(options, "auto", &error) || !parse(options, argc, argv, &error)) {
+        fprintf(stderr, "gemmd: %s; see gemmd --help\n", error.message);
+        exit(EXIT_USAGE);
+    }
+}

@@ -1,0 +1,56 @@
+// Shares one device's time fairly: between users, and then between each user's connections. It
+// counts predicted microseconds, reads no clock, and owns none of the structs that it links.
+//
+// Whoever has been served least goes next. Only a little work is let onto the device at a time, so
+// that the choice stays here; short tasks have a lane of their own, in which they pass long ones.
+#pragma once
+
+#include <stdbool.h>
+#include <sys/queue.h>
+
+enum lane {
+    LANE_EXPRESS,
+    LANE_BULK,
+    LANE_COUNT,
+};
+
+// A connection. Zeroed, it is new.
+struct scheduler_flow {
+    struct scheduler_user *user; // while it waits, else NULL
+    double served;
+    enum lane lane;
+    int priority;
+    TAILQ_ENTRY(scheduler_flow) link;
+};
+
+// Zeroed, it is new.
+struct scheduler_user {
+    double served;
+    double clock; // the least that any of its waiting flows has been served
+    TAILQ_HEAD(, scheduler_flow) flows;
+    TAILQ_ENTRY(scheduler_user) link;
+};
+
+struct scheduler {
+    double slice; // the cost of a long task, and how far one party may run ahead of another
+    double clock;
+    double cost[LANE_COUNT]; // on the device now
+    unsigned tasks[LANE_COUNT];
+    TAILQ_HEAD(, scheduler_user) users;
+};
+
+void scheduler_init(struct scheduler *scheduler, double slice);
+enum lane scheduler_lane(const struct scheduler *scheduler, double cost);
+
+// Says that the flow has a task ready, or changes what was said. Priority counts within a user.
+void scheduler_offer(struct scheduler *scheduler, struct scheduler_flow *flow,
+                     struct scheduler_user *user, enum lane lane, int priority);
+void scheduler_withdraw(struct scheduler *scheduler, struct scheduler_flow *flow);
+
+// The flow whose task should go to the device now, or NULL. It stays offered.
+struct scheduler_flow *scheduler_pick(struct scheduler *scheduler);
+void scheduler_charge(struct scheduler_flow *flow, struct scheduler_user *user, double cost);
+
+// A task goes onto the device, and comes off it.
+void scheduler_enter(struct scheduler *scheduler, enum lane lane, double cost);
+void scheduler_leave(struct scheduler *scheduler, enum lane lane, double cost);

@@ -1,0 +1,121 @@
+// A worker: gemmd starts one for each device. It carries out the orders that come on its socket and
+// ends when that closes. It owns nothing that matters, so it may be killed at any moment.
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "protocol/frame.h"
+#include "reporter.h"
+#include "runner.h"
+#include "spin.h"
+
+enum {
+    NAP_NS = 50000, // a device raises no event when it writes a completion word
+    TIMER_SLACK_NS = 1000,
+    HEALTH_INTERVAL_NS = 2000000,
+};
+
+static bool start(struct runner *runner, unsigned ordinal, struct error *error)
+{
+    size_t size = round_up(sizeof *runner->board, (uint64_t)sysconf(_SC_PAGESIZE));
+    runner->board = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, WORKER_BOARD, 0);
+    if (runner->board == MAP_FAILED)
+        return error_from_errno(error, "cannot map the board");
+    runner->backend = backend_open(ordinal, error);
+    if (!runner->backend || !backend_pin(runner->backend, runner->board, size, error))
+        return false;
+    runner->mapper = mapper_start(runner->backend, error);
+    return runner->mapper != NULL;
+}
+
+static void stop(struct runner *runner)
+{
+    struct error error;
+    for (unsigned stream = 0; stream < BACKEND_STREAMS; stream++) {
+        if (!backend_finish(runner->backend, stream, &error))
+            reporter_fault(&error);
+    }
+    mapper_stop(runner->mapper);
+    backend_unpin(runner->backend, runner->board);
+    backend_close(runner->backend);
+}
+
+static void obey(struct runner *runner, struct frame_reader *reader)
+{
+    struct frame frame;
+    struct error error;
+    enum frame_status status;
+    while ((status = frame_reader_next(reader, &frame, &error)) == FRAME_OK) {
+        struct order order;
+        memcpy(&order, frame.body, frame.size);
+        if (order.head.kind > ORDER_RELEASE)
+            runner_run(runner, &order, frame.size);
+        else
+            mapper_submit(runner->mapper, &order, frame_take_descriptor(reader));
+    }
+    if (status == FRAME_FAILED)
+        reporter_fault(&error);
+}
+
+static void serve(struct runner *runner)
+{
+    struct frame_reader reader;
+    struct spin spin;
+    struct error error;
+    enum frame_status status;
+    uint64_t healthy_ns = 0;
+    frame_reader_init(&reader, sizeof(struct order));
+    spin_init(&spin);
+    while ((status = frame_reader_fill(&reader, WORKER_SOCKET, &error)) <= FRAME_AGAIN) {
+        obey(runner, &reader);
+        bool progressed = runner_look(runner), busy = runner_is_busy(runner);
+        uint64_t now = spin_clock_ns();
+        if (progressed || status == FRAME_OK)
+            spin_note_work(&spin, now);
+        if (progressed || !busy) {
+            healthy_ns = now;
+        } else if (now - healthy_ns > HEALTH_INTERVAL_NS) {
+            runner_check_health(runner);
+            healthy_ns = now;
+        }
+        if (spin_goes_on(&spin, now))
+            continue;
+        ppoll(&(struct pollfd){.fd = WORKER_SOCKET, .events = POLLIN}, 1,
+              busy ? &(struct timespec){.tv_nsec = NAP_NS} : NULL, NULL);
+        if (!busy)
+            healthy_ns = spin_clock_ns();
+    }
+    frame_reader_destroy(&reader);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3 || strcmp(argv[1], "--ordinal") != 0) {
+        fprintf(stderr, "%s: gemmd starts this program; it is of no use alone\n", argv[0]);
+        return 2;
+    }
+    // A signal to the whole group is for gemmd, which needs its workers while it drains.
+    signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+
+    struct runner runner = {0};
+    struct worker_report report = {.kind = REPORT_STARTED};
+    if (!start(&runner, (unsigned)strtoul(argv[2], NULL, 10), &report.error)) {
+        reporter_send(&report, -1);
+        _exit(EXIT_FAILURE);
+    }
+    report.error.code = GEMMD_OK;
+    report.traits = *backend_traits(runner.backend);
+    reporter_send(&report, -1);
+    serve(&runner);
+    stop(&runner);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,16 @@
+// A worker's numbered memories. Making, pinning and releasing them is slow, so a thread of its own
+// does that, in the order asked, and reports to gemmd.
+#pragma once
+
+#include "orders.h"
+
+struct mapper;
+
+struct mapper *mapper_start(struct backend *backend, struct error *error);
+// Releases every memory. The device must be idle.
+void mapper_stop(struct mapper *mapper);
+
+// Takes an order about memory, and with it `descriptor`, which may be -1.
+void mapper_submit(struct mapper *mapper, const struct order *order, int descriptor);
+// Of a memory that gemmd has been told is ready. Memory 0 is at address 0.
+uint64_t mapper_address(struct mapper *mapper, uint32_t memory);

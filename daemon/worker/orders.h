@@ -1,0 +1,109 @@
+// What passes between gemmd and a worker: orders one way and reports the other, as frames on one
+// socket, and the board, a page of memory that both map. The two programs come from one build, so
+// all of it is plain structs.
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "gemm/backend.h"
+
+enum {
+    WORKER_SOCKET = 3, // the descriptors that a worker starts with
+    WORKER_BOARD = 4,
+    WORKER_MEMORIES = 1 << 16, // numbered from 1
+    WORKER_TASKS = 1024,       // in flight
+    WORKER_COPIES = 64,        // in one order
+};
+
+enum order_kind {
+    // Each of the first three is answered by a REPORT_MEMORY.
+    ORDER_CREATE, // a slab, whose descriptor comes back with the report
+    ORDER_MAP,    // the slab whose descriptor comes with the order
+    ORDER_PIN,    // the memfd that comes with the order
+    ORDER_RELEASE,
+
+    // The steps of a task. Once one has failed, the rest are skipped.
+    ORDER_COPY,
+    ORDER_ZERO,
+    ORDER_MULTIPLY,
+    ORDER_CHECKSUM,
+    ORDER_OVERWRITE, // the steps that follow destroy the task's own input
+
+    ORDER_SIGNAL, // the stream's tasks up to this one are complete
+};
+
+struct order_range {
+    uint32_t memory;
+    uint64_t offset, size;
+};
+
+// In orders, a view's `start` is an offset in the numbered memory.
+struct order_copy {
+    uint32_t to_memory, from_memory;
+    struct copy copy;
+};
+
+struct order_multiply {
+    struct product product;
+    uint32_t memories[OPERAND_COUNT];
+    struct order_range scratch;
+    struct plan plan;
+};
+
+struct order_head {
+    enum order_kind kind;
+    enum copy_kind copy_kind;
+    uint32_t stream;
+    uint32_t result; // the task's place on the board
+    uint64_t number; // the task's, or for memory a serial number that the report repeats
+};
+
+// A frame holds the head, and as much of the rest as its kind uses.
+struct order {
+    struct order_head head;
+    union {
+        struct order_range range;
+        struct order_multiply multiply;
+        struct order_copy copies[WORKER_COPIES];
+    };
+};
+
+enum report_kind {
+    REPORT_STARTED, // with the traits, or the error
+    REPORT_MEMORY,
+    REPORT_PROGRESS, // look at the board; the frame holds only the kind
+    REPORT_FAULT,    // the worker's last words
+};
+
+struct worker_report {
+    enum report_kind kind;
+    uint32_t memory;
+    uint64_t number;
+    struct device_traits traits;
+    struct error error; // GEMMD_OK if there is none
+};
+
+struct board_stream {
+    alignas(64) uint64_t completed; // the completion word, which the device writes
+    _Atomic uint64_t overwriting;   // the last task that may have begun to destroy its input
+};
+
+struct board_result {
+    uint64_t checksum;
+    gemmd_route route;
+    struct error error;
+};
+
+// gemmd holds it, so it tells how far a worker had come when it died.
+struct board {
+    struct board_stream streams[BACKEND_STREAMS];
+    alignas(64) atomic_bool asleep; // gemmd is not watching, and wants a REPORT_PROGRESS
+    struct board_result results[WORKER_TASKS];
+};
+
+static inline uint64_t board_completed(const struct board *board, unsigned stream)
+{
+    return __atomic_load_n(&board->streams[stream].completed, __ATOMIC_SEQ_CST);
+}

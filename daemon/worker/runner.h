@@ -1,0 +1,23 @@
+// Turns the steps of tasks into calls of the back end, and watches for their completion. It adds
+// addresses to offsets and decides nothing.
+#pragma once
+
+#include "mapper.h"
+#include "orders.h"
+
+struct runner {
+    struct backend *backend;
+    struct mapper *mapper;
+    struct board *board;
+    uint64_t signalled[BACKEND_STREAMS]; // the last number queued for each completion word
+    uint64_t seen[BACKEND_STREAMS];      // and the last one seen there
+};
+
+// A step that fails leaves its error on the board. One that finds the device faulted ends the
+// process instead, so that its task runs again.
+void runner_run(struct runner *runner, struct order *order, size_t size);
+
+// Whether any task has completed since the last look. If so it wakes gemmd, unless that is awake.
+bool runner_look(struct runner *runner);
+bool runner_is_busy(const struct runner *runner);
+void runner_check_health(struct runner *runner);

@@ -1,0 +1,308 @@
+// Chooses the size of the parts, first for time and then for memory, and lays out the workspace.
+#include "tiling.h"
+
+#include <inttypes.h>
+
+#include "pool.h"
+#include "vocabulary/dtype.h"
+
+enum {
+    GPU_SLICE_MICROSECONDS = 1000,
+    CPU_SLICE_MICROSECONDS = 10000,
+    GPU_ELEMENTS_A_PROCESSOR = 128 * 128, // of D: a tile with fewer leaves processors idle
+    CPU_LEAST_TILE = 256 * 256,
+    ROUND_SIZE = 256, // cuts fall on multiples of this, unless memory forces smaller ones
+    LARGEST_PANEL = 256 << 20,
+    MOST_SLOTS = 4096,
+    PADDING_ALLOWANCE = 32 << 10, // bytes; beyond them padding may add a quarter to a panel
+    ROOMY_DEPTH = 4,              // slots for C and D, so that copies can run ahead and behind
+    TIGHT_DEPTH = 2,
+};
+
+// Which panels of A and B stay in the workspace.
+struct arrangement {
+    uint64_t band;
+    bool keeps_b;
+    uint64_t depth;
+};
+
+double tiling_slice_microseconds(const struct device_traits *device)
+{
+    return device->kind == DEVICE_CPU ? CPU_SLICE_MICROSECONDS : GPU_SLICE_MICROSECONDS;
+}
+
+static uint64_t smaller(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static bool is_staged(const struct tiling *tiling, enum operand operand)
+{
+    return tiling->stages[operand].slots > 0;
+}
+
+static void size_slot(struct tiling_stage *stage, gemmd_dtype dtype, const struct view *shape,
+                      enum view_order order, bool may_pad)
+{
+    struct view packed = view_packed(dtype, shape->batch, shape->rows, shape->cols, order);
+    struct view padded = view_padded(dtype, shape->batch, shape->rows, shape->cols, order);
+    uint64_t least = view_span(&packed);
+    stage->padded = may_pad && view_span(&padded) <= least + least / 4 + PADDING_ALLOWANCE;
+    stage->slot_size = round_up(stage->padded ? view_span(&padded) : least, POOL_ALIGNMENT);
+}
+
+// Brings everything that follows from the size of a part up to date.
+static void measure(struct tiling *tiling)
+{
+    const struct product *product = &tiling->product;
+    const uint64_t extent[AXIS_COUNT] = {product->d.batch, product->d.rows, product->d.cols,
+                                         product->a.cols};
+    tiling->parts = 1;
+    for (unsigned axis = 0; axis < AXIS_COUNT; axis++) {
+        tiling->count[axis] = extent[axis] == 0 ? 1 : divide_up(extent[axis], tiling->size[axis]);
+        if (__builtin_mul_overflow(tiling->parts, tiling->count[axis], &tiling->parts))
+            tiling->parts = UINT64_MAX;
+    }
+    struct tiling_part part = tiling_part(tiling, 0);
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        if (!is_staged(tiling, operand))
+            continue;
+        struct view source = tiling_source(tiling, &part, operand);
+        size_slot(&tiling->stages[operand], source.dtype, &source,
+                  view_order(&product->operands[operand]), operand <= OPERAND_D);
+    }
+    if (tiling->count[AXIS_K] > 1) {
+        struct view tile = tiling_source(tiling, &part, OPERAND_D);
+        tiling->sums.slots = 1;
+        size_slot(&tiling->sums, dtype_accumulator(product->a.dtype), &tile,
+                  view_order(&product->d), true);
+    }
+}
+
+// Sizes are powers of two, whose counts of the kernels' own tiles fill a GPU evenly.
+static void halve(struct tiling *tiling, enum axis axis)
+{
+    tiling->size[axis] = UINT64_C(1) << (63 - __builtin_clzll(tiling->size[axis] - 1));
+    measure(tiling);
+}
+
+static enum axis longer_side(const struct tiling *tiling)
+{
+    return tiling->size[AXIS_N] >= tiling->size[AXIS_M] ? AXIS_N : AXIS_M;
+}
+
+static bool plan_part(const struct tiling *tiling, uint64_t number,
+                      const struct tiling_terms *terms, struct plan *plan, struct error *error)
+{
+    struct tiling_part part = tiling_part(tiling, number);
+    struct tiling_piece piece;
+    tiling_piece(tiling, &part, &piece);
+    return tiling_plan(tiling, &piece, terms, plan, error);
+}
+
+// Slicing for time
+
+static double tile_elements(const struct tiling *tiling)
+{
+    const uint64_t *size = tiling->size;
+    return (double)size[AXIS_BATCH] * (double)size[AXIS_M] * (double)size[AXIS_N];
+}
+
+// A job that the bus binds is sliced too, so that its copies overlap each other.
+static void slice(struct tiling *tiling, const struct tiling_terms *terms)
+{
+    const struct device_traits *device = terms->device;
+    double least = device->kind == DEVICE_CPU
+                       ? CPU_LEAST_TILE
+                       : (double)device->processors * GPU_ELEMENTS_A_PROCESSOR;
+    double slices = (tiling->plan.microseconds + tiling->bus_microseconds) /
+                    tiling_slice_microseconds(device);
+    double wanted = tile_elements(tiling) / slices;
+    while (tile_elements(tiling) > wanted && tile_elements(tiling) > least) {
+        enum axis axis = tiling->size[AXIS_BATCH] > 1 ? AXIS_BATCH : longer_side(tiling);
+        if (axis != AXIS_BATCH && tiling->size[axis] <= ROUND_SIZE)
+            break;
+        halve(tiling, axis);
+    }
+}
+
+// Fitting into memory
+
+static uint64_t slots_for(const struct tiling *tiling, enum operand operand,
+                          const struct arrangement *arrangement)
+{
+    const uint64_t *count = tiling->count;
+    bool repeats = tiling->product.operands[operand].batch_stride == 0;
+    uint64_t batches = repeats ? 1 : count[AXIS_BATCH];
+    uint64_t rows = count[AXIS_M], cols = count[AXIS_N];
+    bool streams = count[AXIS_K] > 1; // no panel is used twice running, so none is worth keeping
+    switch (operand) {
+    case OPERAND_A:
+        if (streams)
+            return 2;
+        return smaller(batches * rows, (arrangement->band == 0 ? rows : arrangement->band) + 1);
+    case OPERAND_B:
+        return streams ? 2 : smaller(batches * cols, arrangement->keeps_b ? cols + 1 : 2);
+    case OPERAND_C:
+    case OPERAND_D:
+        return smaller(count[AXIS_BATCH] * rows * cols, arrangement->depth);
+    default:
+        return smaller(operand == OPERAND_SCALE_A ? rows : cols,
+                       arrangement->depth * arrangement->depth);
+    }
+}
+
+static bool claim(struct tiling_stage *stage, uint64_t *end, uint64_t limit)
+{
+    if (stage->slots > MOST_SLOTS || stage->slots * stage->slot_size > limit - *end ||
+        (stage->slot_size > LARGEST_PANEL && stage->slots > 0))
+        return false;
+    stage->offset = *end;
+    *end += stage->slots * stage->slot_size;
+    return true;
+}
+
+static bool try_arrangement(struct tiling *tiling, struct arrangement arrangement, uint64_t limit)
+{
+    uint64_t end = tiling->scratch_size;
+    if (end > limit || !claim(&tiling->sums, &end, limit))
+        return false;
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        if (!is_staged(tiling, operand))
+            continue;
+        tiling->stages[operand].slots = slots_for(tiling, operand, &arrangement);
+        if (!claim(&tiling->stages[operand], &end, limit))
+            return false;
+    }
+    tiling->band = arrangement.band;
+    tiling->workspace_size = end;
+    return true;
+}
+
+// Best first: keep both inputs; keep one and stream the other past it, which still uploads each
+// once; keep as tall a band of A as fits, and upload B once for each band.
+static bool arrange(struct tiling *tiling, uint64_t depth, uint64_t limit)
+{
+    uint64_t rows = tiling->count[AXIS_M], cols = tiling->count[AXIS_N];
+    uint64_t a_size = rows * tiling->stages[OPERAND_A].slot_size;
+    uint64_t b_size = cols * tiling->stages[OPERAND_B].slot_size;
+    if (a_size > 0 && b_size > 0 && rows > 1 && cols > 1 &&
+        try_arrangement(tiling, (struct arrangement){0, true, depth}, limit))
+        return true;
+    if (b_size <= a_size && try_arrangement(tiling, (struct arrangement){1, true, depth}, limit))
+        return true;
+    uint64_t lowest = depth == TIGHT_DEPTH ? 1 : rows;
+    for (uint64_t band = rows; band >= lowest; band /= 2) {
+        if (try_arrangement(tiling, (struct arrangement){band, false, depth}, limit))
+            return true;
+    }
+    return false;
+}
+
+// Parts differ in shape at the far edges, and in alignment from one batch to the next. Any that
+// wants more scratch than these gets a plan that needs none.
+static bool size_scratch(struct tiling *tiling, const struct tiling_terms *terms,
+                         struct error *error)
+{
+    uint64_t depth = tiling->count[AXIS_K], cols = tiling->count[AXIS_N];
+    uint64_t batch = tiling->count[AXIS_M] * cols * depth;
+    const uint64_t samples[] = {
+        0, 1, depth - 1, depth, (cols - 1) * depth, batch - cols * depth, batch, tiling->parts - 1,
+    };
+    uint64_t most = 0;
+    tiling->band = 1;
+    tiling->scratch_size = UINT64_MAX;
+    for (unsigned i = 0; i < sizeof samples / sizeof *samples; i++) {
+        struct plan plan;
+        if (samples[i] >= tiling->parts || (i > 0 && samples[i] == 0))
+            continue;
+        if (!plan_part(tiling, samples[i], terms, &plan, error))
+            return false;
+        if (i == 0)
+            tiling->plan = plan;
+        most = plan.scratch_size > most ? plan.scratch_size : most;
+    }
+    tiling->scratch_size = round_up(most, POOL_ALIGNMENT);
+    return true;
+}
+
+// Cutting k costs a pass over the partial sums, so k may stay some times longer than m and n.
+static bool shrink(struct tiling *tiling)
+{
+    const uint64_t *size = tiling->size;
+    enum axis side = longer_side(tiling);
+    bool stages_inputs = is_staged(tiling, OPERAND_A) || is_staged(tiling, OPERAND_B);
+    bool can_cut_k = stages_inputs && !tiling->product.reproducible && size[AXIS_K] > ROUND_SIZE;
+    if (size[AXIS_BATCH] > 1)
+        halve(tiling, AXIS_BATCH);
+    else if (can_cut_k && (size[AXIS_K] / 16 > size[side] || size[side] <= ROUND_SIZE))
+        halve(tiling, AXIS_K);
+    else if (size[side] > 1)
+        halve(tiling, side);
+    else
+        return false;
+    return true;
+}
+
+static bool fit(struct tiling *tiling, const struct tiling_terms *terms, struct error *error)
+{
+    uint64_t limit = terms->workspace_size;
+    do {
+        if (tiling->parts > 1 && !size_scratch(tiling, terms, error))
+            return false;
+        if (arrange(tiling, ROOMY_DEPTH, limit) || arrange(tiling, TIGHT_DEPTH, limit))
+            return true;
+        // Rather than make the tiles tiny for the sake of scratch, go without it.
+        if (tiling->scratch_size > 0 && tiling->size[longer_side(tiling)] <= ROUND_SIZE &&
+            tiling->size[AXIS_BATCH] == 1) {
+            tiling->scratch_size = 0;
+            if (arrange(tiling, TIGHT_DEPTH, limit) &&
+                plan_part(tiling, 0, terms, &tiling->plan, error))
+                return true;
+        }
+    } while (shrink(tiling));
+    return error_set(error, GEMMD_OUT_OF_MEMORY,
+                     "%sone row of a and one column of b, of %" PRIu64
+                     " elements each, do not fit the %" PRIu64 " bytes of device memory at hand",
+                     tiling->product.reproducible ? "reproducible: k cannot be cut, and " : "",
+                     tiling->size[AXIS_K], limit);
+}
+
+bool tiling_cut(struct tiling *tiling, const struct product *product,
+                const struct tiling_terms *terms, struct error *error)
+{
+    *tiling = (struct tiling){
+        .product = *product,
+        .size = {product->d.batch, product->d.rows, product->d.cols, product->a.cols},
+        .band = 1,
+    };
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        bool used = operand == OPERAND_D || product_reads(product, operand);
+        tiling->stages[operand].slots = terms->on_host[operand] && used;
+    }
+    measure(tiling);
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+        tiling->bus_microseconds +=
+            (double)tiling->stages[operand].slot_size / BUS_BYTES_A_MICROSECOND;
+    if (!size_scratch(tiling, terms, error))
+        return false;
+    slice(tiling, terms);
+    return fit(tiling, terms, error);
+}
+
+void tiling_cut_in_order(struct tiling *tiling, const struct product *product, uint64_t bytes)
+{
+    const struct view *d = &product->d;
+    uint64_t elements = bytes / dtype_size(d->dtype);
+    uint64_t cols = smaller(d->cols, elements);
+    uint64_t rows = smaller(d->rows, elements / cols);
+    if (rows < d->rows && rows > ROUND_SIZE)
+        rows -= rows % ROUND_SIZE;
+    uint64_t batch = rows < d->rows ? 1 : smaller(d->batch, elements / (rows * cols));
+    *tiling = (struct tiling){
+        .product = *product,
+        .size = {batch, rows, cols, product->a.cols},
+        .band = 1,
+    };
+    measure(tiling);
+}

@@ -1,0 +1,100 @@
+// Cuts a product into parts that are short enough to let other work pass, and small enough for the
+// device memory at hand. It is pure: the same product and terms always give the same parts.
+//
+// A tile is a block of D. A part is a tile's product over one stretch of k, which is all of k
+// unless memory is short. An operand on the host is staged: the panel of it that a part needs is
+// copied through a slot of the workspace, one block of device memory that the caller provides.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "plan_cache.h"
+#include "vocabulary/error.h"
+#include "vocabulary/product.h"
+
+enum {
+    BUS_BYTES_A_MICROSECOND = 48000, // between pinned memory and a device
+};
+
+enum axis {
+    AXIS_BATCH,
+    AXIS_M,
+    AXIS_N,
+    AXIS_K,
+    AXIS_COUNT,
+};
+
+struct tiling_terms {
+    const struct device_traits *device;
+    struct plan_cache *plans;
+    uint64_t workspace_size; // at most
+    bool on_host[OPERAND_COUNT];
+};
+
+// Panel p of an operand passes through slot p % slots.
+struct tiling_stage {
+    uint64_t slots; // 0: the operand is used where it is
+    uint64_t offset, slot_size;
+    bool padded;
+};
+
+struct tiling {
+    struct product product;
+    uint64_t size[AXIS_COUNT];  // of a part; the last along an axis may be smaller
+    uint64_t count[AXIS_COUNT]; // of parts along each axis
+    uint64_t parts;
+    // The order of tiles: bands of this many rows of tiles, each column by column. With 0 it is a
+    // square that grows from the first corner, which does the most work on the fewest uploads.
+    uint64_t band;
+    struct tiling_stage stages[OPERAND_COUNT];
+    struct tiling_stage sums; // the partial sums, if k is cut
+    uint64_t scratch_size;    // at the start of the workspace
+    uint64_t workspace_size;
+    struct plan plan; // of the first part
+    double bus_microseconds;
+};
+
+struct tiling_part {
+    uint64_t tile;
+    uint64_t index[AXIS_COUNT], start[AXIS_COUNT], size[AXIS_COUNT];
+    bool first, last; // along k
+};
+
+// The longest that a part should take on this device.
+double tiling_slice_microseconds(const struct device_traits *device);
+
+// Takes a validated product whose D is not empty. Fails if the planner refuses it, or with
+// GEMMD_OUT_OF_MEMORY if no cut fits the workspace.
+bool tiling_cut(struct tiling *tiling, const struct product *product,
+                const struct tiling_terms *terms, struct error *error);
+
+// Cuts D into tiles of at most `bytes` that follow each other in packed, row-major order. Nothing
+// is staged or planned.
+void tiling_cut_in_order(struct tiling *tiling, const struct product *product, uint64_t bytes);
+
+// Parts are numbered in the order in which they run, and those of one tile follow each other.
+struct tiling_part tiling_part(const struct tiling *tiling, uint64_t number);
+
+// Whether the part needs this operand copied: in before it runs, or for D, out after it.
+bool tiling_stages(const struct tiling *tiling, const struct tiling_part *part,
+                   enum operand operand);
+// The number of the part's panel of an operand, that panel where the operand lies, and in its slot.
+uint64_t tiling_panel(const struct tiling *tiling, const struct tiling_part *part,
+                      enum operand operand);
+struct view tiling_source(const struct tiling *tiling, const struct tiling_part *part,
+                          enum operand operand);
+struct view tiling_slot(const struct tiling *tiling, const struct tiling_part *part,
+                        enum operand operand);
+
+// What the device multiplies for a part. The views marked `in_workspace` count from its start.
+struct tiling_piece {
+    struct product product;
+    bool in_workspace[OPERAND_COUNT];
+};
+
+void tiling_piece(const struct tiling *tiling, const struct tiling_part *part,
+                  struct tiling_piece *piece);
+// A plan for a piece, which fits the tiling's scratch.
+bool tiling_plan(const struct tiling *tiling, const struct tiling_piece *piece,
+                 const struct tiling_terms *terms, struct plan *plan, struct error *error);
