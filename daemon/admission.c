@@ -223,7 +223,8 @@ static bool take_name(struct job *job, const struct request *request, struct err
 
 static bool take_buffer(struct job *job, const struct request *request, struct error *error)
 {
-    struct buffer *buffer = handles_find(&job->connection->handles, request->buffer, "buffer", error);
+    struct buffer *buffer =
+        handles_find(&job->connection->handles, request->buffer, "buffer", error);
     if (buffer)
         job->buffers[OPERAND_C] = buffer_hold(buffer);
     return buffer != NULL;
@@ -285,7 +286,8 @@ static bool find_output(struct job *job, const struct operand_spec *spec, struct
     const char *key = job_key(job, OPERAND_D);
     if (spec->memory == MEMORY_INLINE)
         return error_set(error, GEMMD_INVALID_ARGUMENT,
-                         "%s: it must be in a buffer; leave it out to get the result in chunks", key);
+                         "%s: it must be in a buffer; leave it out to get the result in chunks",
+                         key);
     return (spec->memory != MEMORY_BUFFER && spec->memory != MEMORY_NAME) ||
            find_buffer(job, OPERAND_D, spec, key, error);
 }

@@ -93,7 +93,8 @@ bool device_tick(struct device *device, uint64_t now_ns)
 
 static uint64_t slab_share(uint64_t pool_size, unsigned share, uint64_t multiple)
 {
-    uint64_t size = pool_size / share < LARGEST_SHARED_SLAB ? pool_size / share : LARGEST_SHARED_SLAB;
+    uint64_t size =
+        pool_size / share < LARGEST_SHARED_SLAB ? pool_size / share : LARGEST_SHARED_SLAB;
     return size < multiple ? multiple : size - size % multiple;
 }
 
@@ -202,8 +203,8 @@ enum readiness device_take_block(struct device *device, uint64_t size, bool alon
                                  struct pool_block **block, struct error *error)
 {
     struct arena *general = &device->general;
-    *block = alone ? arena_allocate_alone(general, size, error)
-                   : arena_allocate(general, size, error);
+    *block =
+        alone ? arena_allocate_alone(general, size, error) : arena_allocate(general, size, error);
     if (*block)
         return READY;
     if (device->borrowed_bytes == 0 ||

@@ -67,7 +67,8 @@ bool handler_grant(struct connection *connection, uint64_t id, struct buffer *bu
     return true;
 }
 
-// Pinning begins now, while the client is still filling the buffer. A failure shows in its first job.
+// Pinning begins now, while the client is still filling the buffer. A failure shows in its first
+// job.
 static bool attach(struct connection *connection, const struct request *request, int *descriptor,
                    struct error *error)
 {

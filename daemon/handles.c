@@ -19,7 +19,8 @@ static struct handle *find(const struct handles *handles, uint64_t number, const
     if (handles->count > 0)
         handle = bsearch(&number, handles->entries, handles->count, sizeof *handle, compare);
     if (!handle)
-        error_set(error, GEMMD_NOT_FOUND, "%s: this connection has no buffer %" PRIu64, key, number);
+        error_set(error, GEMMD_NOT_FOUND, "%s: this connection has no buffer %" PRIu64, key,
+                  number);
     return handle;
 }
 
@@ -33,7 +34,8 @@ uint64_t handles_add(struct handles *handles, struct buffer *buffer, struct erro
         handles->entries = entries;
         handles->capacity = capacity;
     }
-    handles->entries[handles->count++] = (struct handle){++handles->last_number, buffer_hold(buffer)};
+    handles->entries[handles->count++] =
+        (struct handle){++handles->last_number, buffer_hold(buffer)};
     return handles->last_number;
 }
 

@@ -22,8 +22,8 @@ enum job_state {
 };
 
 enum job_mode {
-    MODE_TASK,     // one task, which the scheduler lets go
-    MODE_BUS,      // one task, a long copy over the bus, which takes no time from products
+    MODE_TASK, // one task, which the scheduler lets go
+    MODE_BUS,  // one task, a long copy over the bus, which takes no time from products
     MODE_PIPELINE,
 };
 

@@ -38,9 +38,9 @@ static struct task *begin(struct job *job, task_callback *on_end)
     job->stream = choose_stream(job);
     if (d && task_is_in_group(device, job->stream, d->read_by))
         task_end_group(device);
-    struct task *task = task_begin(device, job->stream,
-                                   may_share_signal(job) ? job->connection : NULL, job->cost,
-                                   on_end, job);
+    struct task *task =
+        task_begin(device, job->stream, may_share_signal(job) ? job->connection : NULL, job->cost,
+                   on_end, job);
     if (job->mode == MODE_TASK) {
         task_enter_lane(task, job->lane);
         job_charge(job, job->cost);

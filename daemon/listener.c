@@ -28,7 +28,8 @@ static bool remove_if_stale(const struct sockaddr_un *address, struct error *err
     if (!S_ISSOCK(file.st_mode))
         return error_set(error, GEMMD_INVALID_ARGUMENT, "%s exists, and is not a socket", path);
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int outcome = connect(probe, (const struct sockaddr *)address, sizeof *address) == 0 ? 0 : errno;
+    int outcome =
+        connect(probe, (const struct sockaddr *)address, sizeof *address) == 0 ? 0 : errno;
     close(probe);
     if (outcome == 0 || outcome == EAGAIN)
         return error_set(error, GEMMD_UNAVAILABLE, "another daemon is listening on %s", path);

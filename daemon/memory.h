@@ -55,7 +55,8 @@ struct memory *memory_adopt(struct service *service, int descriptor, uint64_t si
 void memory_destroy(struct memory *memory);
 void memory_destroy_table(struct memory_table *table);
 
-// Asks the device's worker, which must be ready, to map it. After a failure the next call asks anew.
+// Asks the device's worker, which must be ready, to map it. After a failure the next call asks
+// anew.
 enum readiness memory_prepare(struct memory *memory, struct device *device, struct error *error);
 // Takes the worker's answer, and `descriptor`, which may be -1.
 void memory_take_report(struct device *device, const struct worker_report *report, int descriptor);

@@ -48,7 +48,8 @@ bool names_parse(struct account *user, struct bytes text, const char *key, struc
 {
     const char *slash = memchr(text.start, '/', text.size);
     size_t prefix = slash ? (size_t)(slash - text.start) + 1 : 0;
-    name->owner = slash ? account_find(user->service, (struct bytes){text.start, prefix - 1}) : user;
+    name->owner =
+        slash ? account_find(user->service, (struct bytes){text.start, prefix - 1}) : user;
     memcpy(name->text, text.start + prefix, text.size - prefix);
     name->text[text.size - prefix] = '\0';
     return name->owner || error_set(error, GEMMD_NOT_FOUND, "%s: the user %.*s has no names", key,

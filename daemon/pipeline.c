@@ -114,8 +114,8 @@ static void on_downloaded(const struct task *task, enum task_outcome outcome)
 static struct task *begin_copy(struct job *job, unsigned stream, uint64_t bytes,
                                task_callback *on_end)
 {
-    struct task *task = task_begin(job->device, stream, NULL,
-                                   (double)bytes / BUS_BYTES_A_MICROSECOND, on_end, job);
+    struct task *task =
+        task_begin(job->device, stream, NULL, (double)bytes / BUS_BYTES_A_MICROSECOND, on_end, job);
     job_count_task(job, task);
     return task;
 }
@@ -175,7 +175,8 @@ static bool can_multiply(const struct job *job)
 {
     const struct pipeline *pipeline = &job->pipeline;
     uint64_t next = pipeline->multiplies_sent;
-    uint64_t uploaded = pipeline->upload_count > 0 ? pipeline->uploading[0] : pipeline->uploads_sent;
+    uint64_t uploaded =
+        pipeline->upload_count > 0 ? pipeline->uploading[0] : pipeline->uploads_sent;
     return next < uploaded && (next % depth(job) == 0 || next == pipeline->multiplied) &&
            (!stages_d(job) ||
             next / depth(job) < pipeline->finished + job->tiling.stages[OPERAND_D].slots);

@@ -23,8 +23,8 @@ struct pipeline_slot {
 struct pipeline {
     struct pipeline_slot *slots; // of all the operands
     uint64_t first_slot[OPERAND_COUNT], slot_count;
-    uint64_t uploads_sent;                   // parts
-    uint64_t uploading[PIPELINE_COPIES];     // the parts whose uploads are in flight, in order
+    uint64_t uploads_sent;               // parts
+    uint64_t uploading[PIPELINE_COPIES]; // the parts whose uploads are in flight, in order
     unsigned upload_count;
     uint64_t multiplies_sent, multiplied; // parts
     uint64_t downloads_sent, finished;    // tiles

@@ -133,8 +133,8 @@ void portion_plan(struct job *job)
     error.code = GEMMD_OK;
     if (plan(job, &error)) {
         job->state = JOB_PLANNED;
-        job->lane = job->mode == MODE_TASK ? scheduler_lane(&job->device->scheduler, job->cost)
-                                           : LANE_BULK;
+        job->lane =
+            job->mode == MODE_TASK ? scheduler_lane(&job->device->scheduler, job->cost) : LANE_BULK;
     } else if (error.code != GEMMD_OK) {
         job_fail(job, &error);
     } else {
@@ -236,7 +236,8 @@ bool portion_plan_part(struct job *job, const struct tiling_part *part, struct p
     struct error error;
     tiling_piece(&job->tiling, part, &step->piece);
     step->plan = job->tiling.plan;
-    if (job->tiling.parts == 1 || tiling_plan(&job->tiling, &step->piece, &terms, &step->plan, &error))
+    if (job->tiling.parts == 1 ||
+        tiling_plan(&job->tiling, &step->piece, &terms, &step->plan, &error))
         return true;
     job_fail(job, &error);
     return false;

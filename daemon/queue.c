@@ -67,7 +67,8 @@ static bool goes_on(struct job *job, enum readiness readiness)
     return readiness == READY;
 }
 
-// After a worker's death the suspects run first, one at a time, so that the next death has one cause.
+// After a worker's death the suspects run first, one at a time, so that the next death has one
+// cause.
 static bool has_device(struct job *job)
 {
     struct error error;

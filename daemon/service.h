@@ -35,7 +35,7 @@ struct service {
     struct device *devices;
     unsigned device_count;
     struct memory_table memories;
-    struct arena staging; // host memory for inline operands and results
+    struct arena staging;              // host memory for inline operands and results
     struct pool_block *staging_anchor; // keeps one slab of it pinned
     uint64_t pinned_bytes;
 

@@ -61,7 +61,8 @@ static void describe_plan(const struct job *job, struct reply *reply)
     const struct view *d = &job->product.d;
     double parts = 1;
     if (tiling->parts > 0)
-        parts = (double)d->batch * (double)d->rows * (double)d->cols * (double)tiling->count[AXIS_K] /
+        parts = (double)d->batch * (double)d->rows * (double)d->cols *
+                (double)tiling->count[AXIS_K] /
                 ((double)tiling->size[AXIS_BATCH] * (double)tiling->size[AXIS_M] *
                  (double)tiling->size[AXIS_N]);
     reply->kind = REPLY_PLAN;

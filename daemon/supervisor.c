@@ -137,8 +137,8 @@ static void on_exited(uv_process_t *process, int64_t exit_status, int signal)
     disconnect(supervisor);
     uv_close((uv_handle_t *)process, NULL);
     if (supervisor->failure.code == GEMMD_OK && signal != 0)
-        error_set(&supervisor->failure, GEMMD_DEVICE_ERROR, "worker %d ended by signal %d (%s)", pid,
-                  signal, strsignal(signal));
+        error_set(&supervisor->failure, GEMMD_DEVICE_ERROR, "worker %d ended by signal %d (%s)",
+                  pid, signal, strsignal(signal));
     else if (supervisor->failure.code == GEMMD_OK)
         error_set(&supervisor->failure, GEMMD_DEVICE_ERROR, "worker %d exited with status %d", pid,
                   (int)exit_status);

@@ -137,7 +137,8 @@ void task_copy(struct task *task, const struct transfer *transfers, size_t count
 {
     for (enum copy_kind kind = COPY_UPLOAD; kind <= COPY_ON_DEVICE; kind++) {
         struct order_copy copies[WORKER_COPIES], *next = copies;
-        for (const struct transfer *transfer = transfers; transfer < transfers + count; transfer++) {
+        for (const struct transfer *transfer = transfers; transfer < transfers + count;
+             transfer++) {
             if (kind_of(transfer) != kind)
                 continue;
             next->to_memory = transfer->to_place.memory->number;

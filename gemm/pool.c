@@ -127,8 +127,7 @@ void pool_destroy(struct pool *pool)
 struct pool_block *pool_allocate(struct pool *pool, uint64_t size)
 {
     size = block_size(size);
-    struct pool_block *hole =
-        size <= pool_largest_shared(pool) ? best_hole(pool, size) : NULL;
+    struct pool_block *hole = size <= pool_largest_shared(pool) ? best_hole(pool, size) : NULL;
     if (!hole)
         hole = best_empty_slab(pool, size);
     return hole ? carve(pool, hole, size) : NULL;

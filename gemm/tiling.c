@@ -115,8 +115,8 @@ static void slice(struct tiling *tiling, const struct tiling_terms *terms)
     double least = device->kind == DEVICE_CPU
                        ? CPU_LEAST_TILE
                        : (double)device->processors * GPU_ELEMENTS_A_PROCESSOR;
-    double slices = (tiling->plan.microseconds + tiling->bus_microseconds) /
-                    tiling_slice_microseconds(device);
+    double slices =
+        (tiling->plan.microseconds + tiling->bus_microseconds) / tiling_slice_microseconds(device);
     double wanted = tile_elements(tiling) / slices;
     while (tile_elements(tiling) > wanted && tile_elements(tiling) > least) {
         enum axis axis = tiling->size[AXIS_BATCH] > 1 ? AXIS_BATCH : longer_side(tiling);

@@ -1,0 +1,1 @@
+gemmd_test_library(harness SOURCES daemon.c LIBRARIES PkgConfig::criterion NEEDS gemmd)
