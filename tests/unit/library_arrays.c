@@ -1,0 +1,138 @@
+// Copies and overlaps of arrays with any strides, against the obvious loops.
+#include <criterion/criterion.h>
+#include <stdlib.h>
+
+#include "lib/array_overlap.h"
+#include "lib/crew.h"
+#include "support/seeded.h"
+#include "vocabulary/dtype.h"
+
+enum {
+    ARENA = 1 << 15,
+};
+
+static uint64_t state = 1;
+
+TestSuite(arrays, .timeout = 60);
+
+static char *element(const struct array *array, uint64_t index)
+{
+    const uint64_t *shape = array->shape;
+    const uint64_t origin[] = {index / shape[2] / shape[1], index / shape[2] % shape[1],
+                               index % shape[2]};
+    return array_block(array, origin, shape).data;
+}
+
+static uint64_t count_of(const struct array *array)
+{
+    return array_bytes(array) / dtype_size(array->dtype);
+}
+
+static struct array any_array(char *arena, gemmd_dtype dtype)
+{
+    struct array array = {
+        .data = arena + ARENA / 2 + seeded_below(&state, 64), .dtype = dtype, .rank = 3};
+    for (enum axis axis = 0; axis < AXIS_COUNT; axis++) {
+        array.shape[axis] = 1 + seeded_below(&state, 5);
+        array.strides[axis] = seeded_one_in(&state, 3) ? 1 : (int64_t)seeded_below(&state, 81) - 40;
+    }
+    return array;
+}
+
+// Marks its bytes, and says whether one was marked already.
+static bool mark(const struct array *array)
+{
+    bool twice = false;
+    for (uint64_t i = 0; i < count_of(array); i++) {
+        twice |= memchr(element(array, i), 1, dtype_size(array->dtype)) != NULL;
+        memset(element(array, i), 1, dtype_size(array->dtype));
+    }
+    return twice;
+}
+
+Test(arrays, no_overlap_is_ever_missed)
+{
+    static char arena[ARENA];
+    unsigned cleared = 0;
+    for (unsigned i = 0; i < 20000; i++) {
+        struct array one = any_array(arena, GEMMD_F16);
+        struct array other = any_array(arena, i % 2 ? GEMMD_F16 : GEMMD_F32);
+        memset(arena, 0, sizeof arena);
+        if (mark(&one))
+            cr_assert(array_may_overlap_itself(&one), "case %u", i);
+        if (array_may_overlap_itself(&other) || array_may_overlap(&one, &other))
+            continue;
+        cr_assert_not(mark(&other), "case %u", i);
+        cleared++;
+    }
+    cr_assert_gt(cleared, 1000);
+}
+
+Test(arrays, blocks_of_one_matrix_overlap_only_if_they_do)
+{
+    static char arena[ARENA];
+    struct array matrix = {.dtype = GEMMD_F64, .rank = 2, .shape = {1, 12, 12}};
+    for (unsigned i = 0; i < 5000; i++) {
+        struct array whole = array_packed(&matrix, i % 2 ? AXIS_ROW : AXIS_COL, arena);
+        struct array blocks[2];
+        for (unsigned j = 0; j < 2; j++) {
+            const uint64_t origin[] = {0, seeded_below(&state, 12), seeded_below(&state, 12)};
+            const uint64_t shape[] = {1, 1 + seeded_below(&state, 12 - origin[1]),
+                                      1 + seeded_below(&state, 12 - origin[2])};
+            blocks[j] = array_block(&whole, origin, shape);
+        }
+        memset(arena, 0, array_bytes(&whole));
+        cr_assert(!mark(&blocks[0]) && !array_may_overlap_itself(&blocks[0]));
+        cr_assert_eq(array_may_overlap(&blocks[0], &blocks[1]), mark(&blocks[1]), "case %u", i);
+    }
+}
+
+Test(arrays, a_copy_in_any_two_pieces_moves_each_element_and_nothing_else)
+{
+    static const gemmd_dtype dtypes[] = {GEMMD_I8, GEMMD_F16, GEMMD_F32, GEMMD_F64, GEMMD_C128};
+    static char source[ARENA], found[ARENA], expected[ARENA];
+    for (size_t i = 0; i < ARENA; i++)
+        source[i] = (char)seeded_next(&state);
+    for (unsigned i = 0; i < 4000; i++) {
+        struct array to = any_array(found, SEEDED_PICK(&state, dtypes));
+        struct array from = any_array(source, to.dtype);
+        memcpy(from.shape, to.shape, sizeof from.shape);
+        if (i % 2 || array_may_overlap_itself(&to))
+            to = array_packed(&to, array_inner_axis(&from), to.data);
+        if (i % 3 == 0)
+            from = array_packed(&from, array_inner_axis(&to), from.data);
+        for (uint64_t j = 0; j < count_of(&to); j++)
+            memcpy(expected + (element(&to, j) - found), element(&from, j), dtype_size(to.dtype));
+
+        struct array_copy copy = array_copy_plan(&to, &from);
+        uint64_t split = seeded_below(&state, copy.elements + 1);
+        array_copy_range(&copy, split, copy.elements - split);
+        array_copy_range(&copy, 0, split);
+        cr_assert_eq(memcmp(found, expected, ARENA), 0, "case %u", i);
+    }
+}
+
+Test(arrays, a_crew_copies_all_that_it_is_given)
+{
+    struct array shape = {.dtype = GEMMD_F32, .rank = 2, .shape = {1, 1001, 999}};
+    uint32_t *source = malloc(array_bytes(&shape));
+    uint32_t *target = malloc(array_bytes(&shape));
+    cr_assert(source && target);
+    struct array from = array_packed(&shape, AXIS_COL, (char *)source);
+    struct array to = array_packed(&shape, AXIS_ROW, (char *)target);
+    struct crew crew;
+    crew_init(&crew, 4);
+    for (uint32_t round = 0; round < 5; round++) {
+        for (uint32_t i = 0; i < count_of(&from); i++)
+            source[i] = i + round;
+        crew_copy(&crew, &to, &from);
+        unsigned wrong = 0;
+        for (uint32_t i = 0; i < count_of(&from); i++)
+            wrong += target[i % 999 * 1001 + i / 999] != i + round;
+        cr_assert_eq(wrong, 0);
+    }
+    cr_assert_eq(crew.started, 3);
+    crew_destroy(&crew);
+    free(source);
+    free(target);
+}

@@ -1,0 +1,7 @@
+gemmd_test(unit protocol
+  SOURCES protocol_frames.c protocol_messages.c protocol_operands.c protocol_refusals.c
+          protocol_socket_path.c
+  LIBRARIES protocol)
+gemmd_test(unit library
+  SOURCES library_arrays.c library_cuts.c library_json.c
+  LIBRARIES client_lib)
