@@ -1,0 +1,162 @@
+// The library as a guest in a process: threads, forks, descriptors, and connections that fail.
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client_session.h"
+
+TestSuite(process, .init = session_open, .fini = session_close, .timeout = 120);
+
+static void *multiply_often(void *argument)
+{
+    gemmd_product *product = argument;
+    for (unsigned i = 0; i < 40; i++) {
+        gemmd_job *job;
+        *session_element(&product->a, 0, 0) = (float)i;
+        gemmd_code code = i % 2 ? gemmd_multiply(session.client, product, NULL)
+                                : gemmd_submit(session.client, product, &job);
+        if (code == GEMMD_OK && i % 2 == 0)
+            code = gemmd_finish(job, NULL);
+        if (code != GEMMD_OK)
+            fprintf(stderr, "%s\n", gemmd_last_error());
+        if (code != GEMMD_OK || !session_is_product(product->a, product->b, product->d))
+            return NULL;
+    }
+    return product;
+}
+
+Test(process, many_threads_share_one_client)
+{
+    enum {
+        THREADS = 6
+    };
+    gemmd_product products[THREADS];
+    pthread_t threads[THREADS];
+    for (unsigned i = 0; i < THREADS; i++) {
+        gemmd_client *host = i % 3 == 0 ? session.client : NULL;
+        uint64_t m = i % 2 ? 2000 : 5;
+        products[i] =
+            session_product(session_matrix(host, m, 30, i + 1), session_matrix(NULL, 30, 20, 9),
+                            session_matrix(host, m, 20, 0));
+    }
+    for (unsigned i = 0; i < THREADS; i++)
+        cr_assert_eq(pthread_create(&threads[i], NULL, multiply_often, &products[i]), 0);
+    for (unsigned i = 0; i < THREADS; i++) {
+        void *result;
+        pthread_join(threads[i], &result);
+        cr_expect_eq(result, &products[i], "thread %u", i);
+    }
+}
+
+// With `inheritable`, only those that would survive an exec.
+static int count_descriptors(bool inheritable)
+{
+    int count = 0;
+    for (int descriptor = 0; descriptor < 1024; descriptor++) {
+        int flags = fcntl(descriptor, F_GETFD);
+        count += flags >= 0 && !(inheritable && flags & FD_CLOEXEC);
+    }
+    return count;
+}
+
+static int check_in_child(gemmd_client *inherited, gemmd_buffer *buffer, gemmd_job *job,
+                          const gemmd_product *product, int descriptors)
+{
+    if (count_descriptors(false) != descriptors)
+        return 1;
+    if (gemmd_multiply(inherited, product, NULL) != GEMMD_UNAVAILABLE ||
+        gemmd_clear(buffer) != GEMMD_UNAVAILABLE || gemmd_finish(job, NULL) != GEMMD_UNAVAILABLE)
+        return 2;
+    gemmd_free(buffer);
+    gemmd_disconnect(inherited);
+
+    gemmd_options options = {.size = sizeof options, .socket_path = session.daemon.socket};
+    gemmd_client *fresh;
+    if (gemmd_connect(&options, &fresh) || gemmd_multiply(fresh, product, NULL))
+        return 3;
+    return session_is_product(product->a, product->b, product->d) ? 0 : 4;
+}
+
+Test(process, a_forked_child_inherits_nothing_and_may_connect_afresh)
+{
+    gemmd_disconnect(session.client);
+    int descriptors = count_descriptors(false);
+    int inheritable = count_descriptors(true);
+    gemmd_client *client = session.client = session_connect(0);
+
+    gemmd_view a = session_matrix(NULL, 700, 700, 1);
+    gemmd_product product = session_product(a, a, session_matrix(NULL, 700, 700, 0));
+    gemmd_product next = session_product(a, a, session_matrix(NULL, 700, 700, 0));
+    gemmd_buffer *exported;
+    gemmd_job *job;
+    int watcher;
+    MUST(gemmd_allocate_device(client, 256, GEMMD_EXPORTABLE, &exported));
+    MUST(gemmd_descriptor(client, &watcher));
+    MUST(gemmd_submit(client, &product, &job));
+    cr_assert(gemmd_wait(job, -1));
+    cr_assert_eq(count_descriptors(true), inheritable);
+
+    int status;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(check_in_child(client, exported, job, &next, descriptors));
+    cr_assert_eq(waitpid(child, &status, 0), child);
+    cr_assert_eq(status, 0, "the child's status is 0x%x", status);
+
+    MUST(gemmd_finish(job, NULL));
+    MUST(gemmd_multiply(client, &next, NULL));
+    cr_assert(session_is_product(a, a, product.d) && session_is_equal(next.d, product.d));
+    gemmd_disconnect(client);
+    session.client = NULL;
+    cr_assert_eq(count_descriptors(false), descriptors);
+}
+
+Test(process, disconnecting_abandons_jobs_that_cannot_end)
+{
+    gemmd_client *client = session_connect(0);
+    gemmd_view a = session_matrix(NULL, 700, 700, 1);
+    gemmd_product product = session_product(a, a, session_matrix(NULL, 700, 700, 0));
+    gemmd_job *first, *second;
+    session_pause_worker();
+    MUST(gemmd_submit(client, &product, &first));
+    MUST(gemmd_submit(client, &product, &second));
+    cr_assert_not(gemmd_wait(first, 10));
+    gemmd_cancel(second);
+    MUST_GIVE(GEMMD_CANCELLED, gemmd_finish(second, NULL));
+    gemmd_disconnect(client);
+    session_resume_worker();
+    MUST(gemmd_multiply(session.client, &product, NULL));
+    cr_assert(session_is_product(a, a, product.d));
+}
+
+Test(process, a_connection_can_be_adopted_and_says_why_it_fails)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "%.100s", session.daemon.socket);
+    gemmd_options options = {.size = sizeof options,
+                             .flags = GEMMD_ADOPT_SOCKET,
+                             .descriptor = socket(AF_UNIX, SOCK_STREAM, 0)};
+    cr_assert_eq(connect(options.descriptor, (struct sockaddr *)&address, sizeof address), 0);
+    gemmd_client *client;
+    MUST(gemmd_connect(&options, &client));
+    cr_assert(gemmd_device_name(client, gemmd_home_device(client)) &&
+              !gemmd_device_name(client, 1));
+    gemmd_disconnect(client);
+
+    int ends[2];
+    cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    close(ends[1]);
+    options.descriptor = ends[0];
+    MUST_GIVE(GEMMD_UNAVAILABLE, gemmd_connect(&options, &client));
+    cr_assert(!client && fcntl(ends[0], F_GETFD) == -1);
+
+    options = (gemmd_options){sizeof options, address.sun_path, GEMMD_CHOOSE_DEVICE, .device = 1};
+    MUST_GIVE(GEMMD_NOT_FOUND, gemmd_connect(&options, &client));
+    address.sun_path[strlen(address.sun_path) - 1] = '#';
+    MUST_GIVE(GEMMD_UNAVAILABLE, gemmd_connect(&options, &client));
+    cr_assert_not_null(strstr(gemmd_last_error(), address.sun_path));
+}
