@@ -22,6 +22,7 @@ if(GEMMD_PROGRAMS)
   add_subdirectory(gemm)
   add_subdirectory(daemon)
   add_subdirectory(client/gemmctl)
+  add_subdirectory(client/blas)
 endif()
 
 include(cmake/install.cmake)

@@ -12,6 +12,7 @@ struct command {
     const char *arguments; // as its usage line shows them
     int fewest_arguments, most_arguments;
     unsigned option_groups;
+    bool keeps_signals; // as they were inherited, for a child to inherit in turn
     const char *summary, *description, *examples;
     bool (*run)(const struct options *options, struct error *error);
 };
@@ -19,3 +20,4 @@ struct command {
 extern const struct command command_submit, command_explain;
 extern const struct command command_put, command_get, command_ls, command_rm;
 extern const struct command command_status, command_metrics;
+extern const struct command command_run;

@@ -9,8 +9,8 @@
 #include "interrupt.h"
 
 static const struct command *const commands[] = {
-    &command_submit, &command_explain, &command_put,    &command_get,
-    &command_ls,     &command_rm,      &command_status, &command_metrics,
+    &command_submit, &command_explain, &command_put,     &command_get, &command_ls,
+    &command_rm,     &command_status,  &command_metrics, &command_run,
 };
 
 enum {
@@ -93,7 +93,8 @@ static int run(const struct command *command, int argc, char **argv)
         return refuse_usage(command, &error);
     }
 
-    interrupt_install();
+    if (!command->keeps_signals)
+        interrupt_install();
     bool ok = command->run(&options, &error);
     if (!ok)
         print_error(&error);

@@ -1,6 +1,7 @@
 // The cases of the `service` suite. Each adds its rows to the report.
 #pragma once
 
+#include "sample.h"
 #include "service.h"
 
 void service_round_trip(const struct service *service, struct report *report);
@@ -13,6 +14,12 @@ void service_host_8192(const struct service *service, struct report *report);
 void service_host_16384(const struct service *service, struct report *report);
 void service_neighbour(const struct service *service, struct report *report);
 void service_footprint(const struct service *service, struct report *report);
+void service_blas_8192(const struct service *service, struct report *report);
+void service_blas_sweep(const struct service *service, struct report *report);
+
+// Pins the sample. Nothing can be faster than the slower of its product on the device and its
+// copies.
+double service_find_floor(const struct sample *sample, double *multiply, double *copies);
 
 // Completes the row with the route and the daemon's own account of one job, unless that is NULL.
 // Without a GPU it drops the targets, and says that the sizes are not those of the row's name.

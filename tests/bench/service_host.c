@@ -46,9 +46,11 @@ static int choose_tile(const struct sample *sample)
     return best;
 }
 
-// Nothing can be faster than the slower of the product on the device and its copies.
-static double find_floor(const struct sample *sample, double *multiply, double *copies)
+double service_find_floor(const struct sample *sample, double *multiply, double *copies)
 {
+    local_pin(&sample->a);
+    local_pin(&sample->b);
+    local_pin(&sample->d);
     struct local *local = local_create(sample, &sample->b, 1);
     double start = stopwatch_now();
     local_multiply(local, 0);
@@ -80,10 +82,7 @@ static void run_host(const struct service *service, struct report *report, struc
     char remark[96] = "";
     if (service->on_gpu) {
         double multiply, copies;
-        local_pin(&sample.a);
-        local_pin(&sample.b);
-        local_pin(&sample.d);
-        row.peers[1] = (struct row_peer){"floor", find_floor(&sample, &multiply, &copies)};
+        row.peers[1] = (struct row_peer){"floor", service_find_floor(&sample, &multiply, &copies)};
         row.peer_count = 2;
         xt.tile = choose_tile(&sample);
         runners[1].run = run_xt;

@@ -1,0 +1,202 @@
+// gemmctl run: starts a command with the BLAS library preloaded, and reports where its calls went.
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "blas/tally.h"
+#include "command.h"
+#include "formats/escape.h"
+
+enum {
+    EXIT_CANNOT_EXECUTE = 126,
+    EXIT_NOT_FOUND = 127,
+};
+
+static bool run_prepend(const char *variable, const char *entry, struct error *error)
+{
+    const char *old = getenv(variable);
+    char *list;
+    if (asprintf(&list, "%s%s%s", entry, old && *old ? ":" : "", old ? old : "") < 0)
+        return error_set(error, GEMMD_OUT_OF_MEMORY, "no memory to set %s", variable);
+    bool ok = setenv(variable, list, 1) == 0;
+    free(list);
+    return ok || error_set(error, GEMMD_OUT_OF_MEMORY, "no memory to set %s", variable);
+}
+
+// The library's folder, as it lies in a build or as it is installed.
+static bool run_find_folder(char folder[PATH_MAX], struct error *error)
+{
+    static const char *const choices[] = {"../lib", GEMMCTL_LIBRARY_FOLDER};
+    char program[PATH_MAX], path[2 * PATH_MAX];
+    if (!realpath("/proc/self/exe", program))
+        return error_set(error, GEMMD_SYSTEM_ERROR, "/proc/self/exe: %s", strerror(errno));
+    *strrchr(program, '/') = '\0';
+
+    for (size_t i = 0; i < sizeof choices / sizeof *choices; i++) {
+        snprintf(path, sizeof path, "%s/%s/" GEMMCTL_BLAS_LIBRARY, program, choices[i]);
+        if (access(path, R_OK) == 0) {
+            *strrchr(path, '/') = '\0';
+            if (realpath(path, folder))
+                return true;
+        }
+    }
+    return error_set(error, GEMMD_NOT_FOUND, "cannot find %s", path);
+}
+
+static bool run_preload(struct error *error)
+{
+    char folder[PATH_MAX], path[2 * PATH_MAX];
+    if (!run_find_folder(folder, error))
+        return false;
+    if (strchr(folder, ':'))
+        return error_set(error, GEMMD_UNSUPPORTED, "cannot preload from %s: it has a colon",
+                         folder);
+    // LD_PRELOAD splits at spaces too, and LD_LIBRARY_PATH does not.
+    if (strchr(folder, ' '))
+        return run_prepend("LD_LIBRARY_PATH", folder, error) &&
+               run_prepend("LD_PRELOAD", GEMMCTL_BLAS_LIBRARY, error);
+    snprintf(path, sizeof path, "%s/" GEMMCTL_BLAS_LIBRARY, folder);
+    return run_prepend("LD_PRELOAD", path, error);
+}
+
+// As an absolute path, since the command may change its folder.
+static bool run_name_socket(const char *socket, struct error *error)
+{
+    char folder[PATH_MAX] = "", path[2 * PATH_MAX];
+    if (socket[0] != '/' && !getcwd(folder, sizeof folder))
+        return error_set(error, GEMMD_SYSTEM_ERROR, "the current folder: %s", strerror(errno));
+    snprintf(path, sizeof path, "%s%s%s", folder, *folder ? "/" : "", socket);
+    unsetenv("GEMMD_SOCKET");
+    return run_prepend("GEMMD_SOCKET", path, error);
+}
+
+static _Noreturn void run_execute(char **command)
+{
+    execvp(command[0], command);
+    int cause = errno;
+    fputs("gemmctl: cannot run ", stderr);
+    escape_print(stderr, command[0]);
+    fprintf(stderr, ": %s\n", strerror(cause));
+    _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE);
+}
+
+// Passes signals on until the child ends. The terminal's keys reach it without our help.
+static int run_await(pid_t child, const sigset_t *signals)
+{
+    int status;
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        siginfo_t info;
+        int number = sigwaitinfo(signals, &info);
+        if (number < 0 || number == SIGCHLD || info.si_pid == child)
+            continue;
+        // A hang-up is sent to the session's leader alone, which may be us.
+        if (info.si_code != SI_KERNEL || number == SIGHUP)
+            kill(child, number);
+    }
+    return status;
+}
+
+static bool run_command(char **command, int *status, struct error *error)
+{
+    static const int awaited[] = {SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT,  SIGTERM,
+                                  SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGPIPE};
+    sigset_t signals, inherited;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < sizeof awaited / sizeof *awaited; i++)
+        sigaddset(&signals, awaited[i]);
+    sigprocmask(SIG_BLOCK, &signals, &inherited);
+    // While SIGCHLD is ignored, a child's exit status is thrown away.
+    sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
+
+    pid_t child = fork();
+    if (child < 0)
+        return error_set(error, GEMMD_SYSTEM_ERROR, "cannot start a process: %s", strerror(errno));
+    if (child == 0) {
+        signal(SIGCHLD, on_child);
+        sigprocmask(SIG_SETMASK, &inherited, NULL);
+        run_execute(command);
+    }
+    *status = run_await(child, &signals);
+    return true;
+}
+
+static void run_report(const struct tally *tally)
+{
+    static const char *const outcomes[TALLY_OUTCOMES] = {
+        [TALLY_OFFLOADED] = "offloaded",
+        [TALLY_SMALL] = "kept: too small to repay the trip",
+        [TALLY_THIN] = "kept: too few operations a byte",
+        [TALLY_INVALID] = "kept: invalid arguments",
+        [TALLY_NO_GPU] = "kept: the daemon has no GPU",
+        [TALLY_NO_DAEMON] = "kept: no daemon answered",
+        [TALLY_FAILED] = "finished here after the daemon failed",
+    };
+    bool any = false;
+    for (enum tally_outcome outcome = 0; outcome < TALLY_OUTCOMES; outcome++) {
+        struct tally_count total = tally_total(tally, outcome);
+        if (total.calls == 0)
+            continue;
+        if (!any)
+            fputs("gemmctl: the command's gemm and syrk calls:\n", stderr);
+        any = true;
+        fprintf(stderr, " %10" PRIu64 " %-5s %12.3f GFLOP  %s\n", total.calls,
+                total.calls == 1 ? "call" : "calls", total.flops / 1e9, outcomes[outcome]);
+    }
+    if (!any)
+        fputs("gemmctl: the command called no gemm or syrk of a dynamically linked BLAS\n", stderr);
+}
+
+static _Noreturn void run_end_like(int status)
+{
+    if (WIFEXITED(status))
+        exit(WEXITSTATUS(status));
+
+    int number = WTERMSIG(status);
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0}); // Our core file would replace the command's.
+    signal(number, SIG_DFL);
+    raise(number);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    exit(128 + number);
+}
+
+static bool run(const struct options *options, struct error *error)
+{
+    if (!run_preload(error) || (options->socket && !run_name_socket(options->socket, error)))
+        return false;
+    const struct tally *tally = tally_create();
+    if (!tally)
+        return error_set(error, GEMMD_SYSTEM_ERROR, "cannot count the calls: %s", strerror(errno));
+
+    int status = 0;
+    if (!run_command(options->arguments, &status, error))
+        return false;
+    run_report(tally);
+    run_end_like(status);
+}
+
+const struct command command_run = {
+    .name = "run",
+    .arguments = "-- COMMAND...",
+    .fewest_arguments = 1,
+    .most_arguments = INT_MAX,
+    .keeps_signals = true,
+    .summary = "run a program with its large BLAS products offloaded",
+    .description =
+        "Runs COMMAND, and sends its gemm and syrk calls to the daemon where that is faster. The\n"
+        "rest go to its own BLAS, as do all if the daemon is absent or has no GPU. Then reports\n"
+        "where the calls went, and ends as COMMAND did.\n\n"
+        "With GEMMD_BLAS_MIN_FLOPS=N, every call of at least N operations goes to the daemon.\n",
+    .examples = "  gemmctl run -- python3 analysis.py\n"
+                "  GEMMD_BLAS_MIN_FLOPS=0 gemmctl run -- Rscript model.R\n",
+    .run = run,
+};

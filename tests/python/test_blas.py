@@ -1,0 +1,182 @@
+"""Unmodified programs under `gemmctl run`."""
+
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, DEVICE, PATIENCE_S, run
+
+GEMMCTL = BUILD / "bin/gemmctl"
+DEBIAN_PYTHON = "/usr/bin/python3"
+NETLIB = Path("/usr/lib") / sysconfig.get_config_var("MULTIARCH") / "blas"
+EVERY_CALL = {"GEMMD_BLAS_MIN_FLOPS": "0"}
+
+NUMPY_PRODUCTS = """
+import numpy as np
+a, b = np.random.default_rng(3).integers(-9, 9, (2, 70, 70))
+for dtype in "fdFD":
+    x, y = a.astype(dtype), b.astype(dtype)
+    assert (x @ y == a @ b).all() and (x @ x.T == a @ a.T).all()
+"""
+
+
+def gemmctl_run(*command, env, **options):
+    return run(GEMMCTL, "run", "--", *command, env=env, **options)
+
+
+def calls(result, outcome):
+    """The count that the closing report gives on the line of this outcome."""
+    match = re.search(rf"^ +(\d+) calls? .*{outcome}", result.stderr, re.MULTILINE)
+    return int(match[1]) if match else 0
+
+
+@pytest.mark.parametrize("interface", ["fortran", "cblas"])
+@pytest.mark.parametrize("precision", "sdcz")
+def test_netlib_testers_pass_with_every_call_offloaded(daemon, tmp_path, precision, interface):
+    if interface == "fortran":
+        tester, settings = f"xblat3{precision}", f"{precision}blat3.in"
+    else:
+        tester, settings = f"x{precision}cblat3", f"{precision}in3"
+    # The reference BLAS is the only one on which the CBLAS testers start.
+    env = {**daemon.env, **EVERY_CALL, "LD_LIBRARY_PATH": str(NETLIB)}
+    before = daemon.completed()
+    result = gemmctl_run(
+        NETLIB / tester, env=env, cwd=tmp_path, input=(NETLIB / settings).read_text()
+    )
+
+    # They exit 0 even when they fail.
+    summary = result.stdout + "".join(path.read_text() for path in tmp_path.glob("*.out"))
+    assert "END OF TESTS" in summary
+    assert not re.search(r"FAIL|FATAL|SUSPECT|\*\*\*", summary), summary
+    for routine in ("gemm", "syrk"):
+        assert re.search(rf"(?i){precision}{routine} +PASSED THE TESTS OF ERROR-EXITS", summary)
+    passes = re.findall(r"(?i)(?:gemm|syrk) +PASSED THE .*TESTS \( *(\d+) CALLS\)", summary)
+    assert len(passes) == (2 if interface == "fortran" else 4)
+    tested = sum(map(int, passes))
+    assert calls(result, "offloaded") == tested
+    assert daemon.completed() - before == tested
+    assert calls(result, "invalid") > 0
+
+
+@pytest.mark.parametrize("python", [DEBIAN_PYTHON, sys.executable], ids=["debian", "pypi"])
+def test_numpy_is_offloaded(daemon, python):
+    before = daemon.completed()
+    result = gemmctl_run(python, "-c", NUMPY_PRODUCTS, env={**daemon.env, **EVERY_CALL})
+    assert calls(result, "offloaded") == 8
+    assert daemon.completed() - before == 8
+
+
+def test_scipy_is_offloaded(daemon):
+    script = """
+import numpy as np
+from scipy.linalg import blas
+a, b = np.random.default_rng(4).integers(-9, 9, (2, 30, 30))
+assert (blas.dgemm(2, a, b, trans_b=True) == 2 * a @ b.T).all()
+assert (blas.zsyrk(1j, a) == np.triu(1j * (a @ a.T))).all()
+"""
+    result = gemmctl_run(sys.executable, "-c", script, env={**daemon.env, **EVERY_CALL})
+    assert calls(result, "offloaded") == 2
+
+
+@pytest.mark.parametrize("python", [DEBIAN_PYTHON, sys.executable], ids=["debian", "pypi"])
+def test_without_a_daemon_the_programs_own_blas_works_and_that_is_said_once(daemon, python):
+    env = {**daemon.env, **EVERY_CALL, "GEMMD_SOCKET": daemon.socket + "-absent"}
+    result = gemmctl_run(python, "-c", NUMPY_PRODUCTS, env=env)
+    assert result.stderr.count("using the program's own BLAS") == 1
+    assert (calls(result, "offloaded"), calls(result, "no daemon")) == (0, 8)
+
+
+def test_by_default_only_large_calls_go_and_only_to_a_gpu(daemon):
+    script = """
+import numpy as np
+for m, n, k in (9, 9, 9), (16, 4000, 8000), (1000, 1000, 1000):
+    assert (np.ones((m, k)) @ np.ones((k, n)) == k).all()
+"""
+    env = {**daemon.env, "OPENBLAS_NUM_THREADS": "2"}
+    result = gemmctl_run(sys.executable, "-c", script, env=env)
+    assert calls(result, "too small") == 1
+    assert calls(result, "too few operations") == 1
+    assert calls(result, "no GPU" if DEVICE == "cpu" else "offloaded") == 1
+
+
+def test_the_report_covers_every_process_of_the_command(daemon):
+    script = f"""
+import subprocess, sys
+for _ in range(2):
+    subprocess.run([sys.executable, "-c", {NUMPY_PRODUCTS!r}], check=True, close_fds=True)
+"""
+    result = gemmctl_run(sys.executable, "-c", script, env={**daemon.env, **EVERY_CALL})
+    assert calls(result, "offloaded") == 16
+
+
+def test_the_socket_flag_reaches_the_library_from_any_folder(daemon):
+    socket = Path(daemon.socket)
+    script = "import os; os.chdir('/')" + NUMPY_PRODUCTS
+    command = [GEMMCTL, "run", "--socket", socket.name, "--", sys.executable, "-c", script]
+    env = {**daemon.env, **EVERY_CALL, "GEMMD_SOCKET": daemon.socket + "-absent"}
+    assert calls(run(*command, env=env, cwd=socket.parent), "offloaded") == 8
+
+
+def test_a_folder_with_a_space_in_its_name_works(daemon, tmp_path):
+    prefix = tmp_path / "my tools"
+    shutil.copytree(BUILD / "lib", prefix / "lib")
+    (prefix / "bin").mkdir()
+    gemmctl = shutil.copy(GEMMCTL, prefix / "bin")
+    command = [gemmctl, "run", "--", sys.executable, "-c", NUMPY_PRODUCTS]
+    assert calls(run(*command, env={**daemon.env, **EVERY_CALL}), "offloaded") == 8
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        (["sh", "-c", "exit 7"], 7),
+        (["sh", "-c", "kill -USR1 $$"], -signal.SIGUSR1),
+        (["no-such-program"], 127),
+        (["/dev/null"], 126),
+        ([], 2),
+    ],
+)
+def test_the_exit_status_is_passed_on(daemon, command, status):
+    assert gemmctl_run(*command, env=daemon.env, check=False).returncode == status
+
+
+@pytest.mark.parametrize("name", ["TERM", "INT", "HUP", "USR2"])
+def test_signals_are_passed_on(name):
+    script = f"""
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIG{name}])
+print("ready", flush=True)
+sys.exit(40 if signal.sigtimedwait([signal.SIG{name}], {PATIENCE_S}) else 1)
+"""
+    command = [GEMMCTL, "run", "--", sys.executable, "-c", script]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(getattr(signal, f"SIG{name}"))
+        assert process.wait() == 40
+
+
+def test_the_library_stays_out_of_the_daemon_and_its_workers(start_daemon, monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", str(BUILD / "lib/libgemmd_blas.so"))
+    monkeypatch.setenv("GEMMD_BLAS_MIN_FLOPS", "0")
+    daemon = start_daemon()
+    run(sys.executable, "-c", NUMPY_PRODUCTS, env=daemon.env)
+    assert daemon.completed() == 8
+    for pid in (daemon.process.pid, daemon.status()["workers"][0]["pid"]):
+        assert "libgemmd_blas" not in Path(f"/proc/{pid}/maps").read_text()
+
+
+def test_the_library_exports_blas_and_nothing_else():
+    listing = run("nm", "--dynamic", "--defined-only", BUILD / "lib/libgemmd_blas.so").stdout
+    assert {line.split()[-1] for line in listing.splitlines()} == {
+        prefix + form.format(precision + routine) + suffix
+        for prefix in ("", "scipy_")
+        for form in ("{}_", "cblas_{}")
+        for precision in "sdcz"
+        for routine in ("gemm", "syrk")
+        for suffix in ("", "64_")
+    }
