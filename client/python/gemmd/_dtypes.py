@@ -1,0 +1,43 @@
+"""NumPy's element types, and their numbers in gemmd_dtype."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._errors import InvalidArgumentError
+
+Array = NDArray[Any]
+
+BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+E4M3 = np.dtype(ml_dtypes.float8_e4m3fn)
+E5M2 = np.dtype(ml_dtypes.float8_e5m2)
+
+_NUMBERED = ("f8", "f4", "f2", BFLOAT16, E4M3, E5M2, "i1", "i4", "c8", "c16")
+BY_NUMBER: dict[int, np.dtype[Any]] = {n: np.dtype(t) for n, t in enumerate(_NUMBERED, start=1)}
+_NUMBERS = {dtype: number for number, dtype in BY_NUMBER.items()}
+
+
+def number_of(dtype: DTypeLike, operand: str) -> int:
+    try:
+        return _NUMBERS[np.dtype(dtype)]
+    except KeyError:
+        known = ", ".join(known.name for known in _NUMBERS)
+        raise InvalidArgumentError(
+            f"{operand}: gemmd has no type {np.dtype(dtype)}; convert it with astype to one of "
+            + known
+        ) from None
+
+
+def default_output(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype in (E4M3, E5M2):
+        return BFLOAT16
+    return np.dtype(np.int32) if dtype == np.int8 else dtype
+
+
+def common_inputs(a: np.dtype[Any], b: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any]]:
+    """Promotes two of NumPy's own float or complex types, and leaves any others as they are."""
+    if np.issubdtype(a, np.inexact) and np.issubdtype(b, np.inexact):
+        return (np.result_type(a, b),) * 2
+    return a, b

@@ -1,0 +1,38 @@
+"""The exceptions, which carry the daemon's or the library's own message."""
+
+
+class Error(Exception):
+    """A failure of gemmd. `code` is the protocol's name for it, such as "out_of_memory"."""
+
+    code = "system_error"
+
+
+class InvalidArgumentError(Error, ValueError):
+    """The request breaks a rule."""
+
+    code = "invalid_argument"
+
+
+class NotFoundError(Error, LookupError):
+    """There is no such name or device."""
+
+    code = "not_found"
+
+
+class UnavailableError(Error, ConnectionError):
+    """No daemon answers, or it has gone away."""
+
+    code = "unavailable"
+
+
+class CancelledError(Error):
+    """The job was cancelled."""
+
+    code = "cancelled"
+
+
+def error_for(code: str, message: str) -> Error:
+    kinds = (InvalidArgumentError, NotFoundError, UnavailableError, CancelledError)
+    error = next((kind for kind in kinds if kind.code == code), Error)(message)
+    error.code = code
+    return error
