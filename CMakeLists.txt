@@ -16,6 +16,7 @@ include(cmake/folder.cmake)
 
 add_subdirectory(protocol)
 add_subdirectory(client/lib)
+add_library(gemmd::gemmd ALIAS gemmd_shared)
 
 if(GEMMD_PROGRAMS)
   add_subdirectory(kernels)
@@ -25,7 +26,17 @@ if(GEMMD_PROGRAMS)
   add_subdirectory(client/blas)
 endif()
 
-include(cmake/install.cmake)
+if(GEMMD_PROGRAMS OR SKBUILD)
+  add_subdirectory(client/python)
+endif()
+
+if(GEMMD_PROGRAMS)
+  include(cmake/install.cmake)
+  add_subdirectory(systemd)
+  if(PROJECT_IS_TOP_LEVEL)
+    include(cmake/package.cmake)
+  endif()
+endif()
 
 if(GEMMD_TESTS)
   # The objects go elsewhere, so that tests/ in the build folder holds only what runs.

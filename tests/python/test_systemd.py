@@ -1,0 +1,88 @@
+"""The units as they are installed, and gemmd's side of what they ask for."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import BUILD, DEVICE, PATIENCE_S, run, wait_until
+
+import gemmd
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    run("cmake", "--install", BUILD, "--prefix", folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("scope", "folder"), [("--system", "lib/systemd/system"), ("--user", "share/systemd/user")]
+)
+def test_the_units_verify_without_a_word(prefix, tmp_path, scope, folder):
+    units = [prefix / folder / name for name in ("gemmd.socket", "gemmd.service")]
+    env = {**os.environ, "XDG_RUNTIME_DIR": str(tmp_path), "MANPATH": f"{prefix}/share/man"}
+    result = run("systemd-analyze", scope, "verify", "--recursive-errors=no", *units, env=env)
+    assert "gemmd" not in result.stdout + result.stderr
+
+
+def test_the_service_is_exposed_at_most_2_5(prefix):
+    unit = prefix / "lib/systemd/system/gemmd.service"
+    run("systemd-analyze", "security", "--offline=true", "--threshold=25", unit)
+
+
+def test_sysusers_makes_the_user_and_the_group(prefix, tmp_path):
+    (tmp_path / "etc").mkdir()
+    command = ["systemd-sysusers", "--dry-run", f"--root={tmp_path}"]
+    plan = run(*command, prefix / "lib/sysusers.d/gemmd.conf").stderr
+    assert "Creating group 'gemmd'" in plan
+    assert "Creating user 'gemmd'" in plan
+
+
+def try_connect(path):
+    try:
+        return gemmd.connect(path)
+    except gemmd.UnavailableError:
+        return None
+
+
+def read_until(manager, *words):
+    """Reads notifications until each of the words has come."""
+    told, deadline = "", time.monotonic() + PATIENCE_S
+    while not all(word in told for word in words):
+        assert time.monotonic() < deadline, f"waited for {words}, and got {told[-500:]}"
+        told += manager.recv(4096).decode() + "\n"
+    return told
+
+
+def test_socket_activation_readiness_watchdog_and_stop(prefix):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager,
+    ):
+        manager.bind(f"{folder}/notify")
+        manager.settimeout(PATIENCE_S)
+        path = Path(folder, "socket")
+        command = ["systemd-socket-activate", f"--listen={path}"]
+        command += [f"--setenv=NOTIFY_SOCKET={folder}/notify", "--setenv=WATCHDOG_USEC=200000"]
+        # If it ignored the socket that it is handed, it would listen at this other place.
+        command += [f"--setenv=GEMMD_SOCKET={folder}/other", prefix / "bin/gemmd"]
+        with subprocess.Popen([*command, "--device", DEVICE]) as service:
+            try:
+                with wait_until(lambda: try_connect(path), "the socket listens") as client:
+                    assert (client.matmul(np.eye(2), np.eye(2)) == np.eye(2)).all()
+                told = read_until(manager, "READY=1", "STATUS=", "WATCHDOG=1")
+                assert "STOPPING=1" not in told
+                read_until(manager, "WATCHDOG=1")
+                service.terminate()
+                read_until(manager, "STOPPING=1")
+                assert service.wait(PATIENCE_S) == 0
+            finally:
+                service.kill()
+        assert path.exists(), "the socket is systemd's, and must outlive the service"
+        assert not Path(folder, "other").exists()
