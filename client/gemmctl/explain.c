@@ -13,7 +13,7 @@ static void print_plan(const struct operands *operands, const gemmd_plan *plan)
     printf("product    %s\n", operands_describe(operands, product));
     printf("result     %s %s\n", matrix_shape_text(&operands->sources[OPERAND_D].matrix, shape),
            dtype_name(plan->dtype));
-    printf("device     %s (%s)\n", gemmd_device_name(client, plan->device),
+    printf("device     %s, %s\n", gemmd_device_name(client, plan->device),
            gemmd_device_model(client, plan->device));
     printf("route      %s\n", gemmd_route_name(plan->route));
     printf("reason     %s\n", plan->reason);
@@ -57,9 +57,8 @@ const struct command command_explain = {
     .most_arguments = 2,
     .option_groups = OPTIONS_PRODUCT | OPTIONS_JSON | OPTIONS_READING,
     .summary = "show the route that a product would take, and why",
-    .description =
-        "Takes the operands of submit, and prints the route that the planner would choose,\n"
-        "its reason and the predicted time on the device. Nothing is computed.\n",
+    .description = "Takes the operands of submit, and prints the route that the planner would\n"
+                   "choose, its reason and the predicted time on the device. Nothing is run.\n",
     .examples = "  gemmctl explain x.npy @weights --transpose-b\n",
     .run = explain,
 };

@@ -38,7 +38,7 @@ static const char *cell_text(const json_t *row, const struct listing_column *col
     else if (json_is_number(value))
         snprintf(text, TEXT_SIZE, "%.0f", json_number_value(value));
     for (size_t i = 0, length = 0; i < json_array_size(value) && length < TEXT_SIZE; i++)
-        length += (size_t)snprintf(text + length, TEXT_SIZE - length, "%s%lld", i ? "×" : "",
+        length += (size_t)snprintf(text + length, TEXT_SIZE - length, "%s%lld", i ? "x" : "",
                                    json_integer_value(json_array_get(value, i)));
     return text;
 }

@@ -94,8 +94,8 @@ const struct command command_put = {
     .option_groups = OPTIONS_SHARED | OPTIONS_READING,
     .summary = "keep a matrix on the device, as @NAME",
     .description =
-        "Copies FILE, or FILE:TENSOR, to the device, where it stays until it is removed or\n"
-        "replaced or the daemon ends. Products then take it as @NAME, with no copy.\n",
+        "Copies FILE, or FILE:TENSOR, to the device, where it stays until it is removed\n"
+        "or replaced or the daemon ends. Products then take it as @NAME, with no copy.\n",
     .examples = "  gemmctl put weights model.safetensors:fc.weight --dtype bf16 --shared\n",
     .run = put,
 };

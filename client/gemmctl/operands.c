@@ -353,7 +353,7 @@ const char *operands_describe(const struct operands *operands, char text[2 * MAT
     char batch[MATRIX_SHAPE_TEXT / 2] = "";
     if (d->batch != 1)
         snprintf(batch, sizeof batch, "%" PRIu64 " of ", d->batch);
-    snprintf(text, 2 * MATRIX_SHAPE_TEXT, "%s%" PRIu64 "×%" PRIu64 "×%" PRIu64 " %s", batch,
+    snprintf(text, 2 * MATRIX_SHAPE_TEXT, "%s%" PRIu64 "x%" PRIu64 "x%" PRIu64 " %s", batch,
              d->rows, d->cols, a->cols, dtype_name(a->dtype));
     return text;
 }
@@ -361,6 +361,7 @@ const char *operands_describe(const struct operands *operands, char text[2 * MAT
 double operands_flops(const struct operands *operands)
 {
     struct product product = {.a = operands->sources[OPERAND_A].matrix.view,
-                              .d = operands->sources[OPERAND_D].matrix.view};
+                              .d = operands->sources[OPERAND_D].matrix.view,
+                              .alpha.real = operands->options->alpha};
     return product_flops(&product);
 }

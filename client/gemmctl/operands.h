@@ -27,6 +27,6 @@ gemmd_product operands_product(const struct operands *operands);
 // Downloads the named matrices, which a claim needs.
 bool operands_claim(struct operands *operands, struct claim *claim, struct error *error);
 
-// Such as "2×4×3 f64", for m×n×k, or "8 of 2×4×3 f64". Returns `text`.
+// Such as "2x4x3 f64", for m, n and k, or "8 of 2x4x3 f64". Returns `text`.
 const char *operands_describe(const struct operands *operands, char text[2 * MATRIX_SHAPE_TEXT]);
 double operands_flops(const struct operands *operands);

@@ -60,7 +60,7 @@ static const struct entry entries[] = {
     {OPTIONS_PRODUCT, KEY_TRANSPOSE_B, "transpose-b", "", "use the transpose of B"},
     {OPTIONS_PRODUCT, KEY_ALPHA, "alpha", " X", "the factor of A·B (default: 1)"},
     {OPTIONS_PRODUCT, KEY_BETA, "beta", " X", "the factor of C (default: 0)"},
-    {OPTIONS_PRODUCT, KEY_C, "c", " OPERAND", "the matrix C, m×n; needs --beta"},
+    {OPTIONS_PRODUCT, KEY_C, "c", " OPERAND", "the matrix C, mxn; needs --beta"},
     {OPTIONS_PRODUCT, KEY_BIAS, "bias", " OPERAND", "n values, added to every row"},
     {OPTIONS_PRODUCT, KEY_SCALE_A, "scale-a", " SCALE",
      "for FP8: a number, or an operand of 1 or m values"},

@@ -136,8 +136,7 @@ const struct command command_status = {
     .arguments = "",
     .option_groups = OPTIONS_JSON,
     .summary = "show devices, pool, clients, queues, routes and latency",
-    .description =
-        "Shows what the daemon is doing. It answers at once, even while a worker restarts.\n",
+    .description = "Shows what the daemon is doing. It answers even while a worker restarts.\n",
     .examples = "  gemmctl status\n"
                 "  gemmctl status --json | jq .jobs.completed\n",
     .run = status,

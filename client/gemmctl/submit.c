@@ -52,7 +52,8 @@ static void print_summary(const struct operands *operands, const struct job_repo
             gemmd_device_name(operands->service.client, result->device),
             gemmd_route_name(result->route), quantity_time(report->seconds).text,
             quantity_rate(flops, report->seconds).text);
-    if (computing > 0)
+    // Parts of a job may overlap, and then the sum of their times says little.
+    if (computing > 0 && computing < report->seconds)
         fprintf(stderr, " (computing: %s)", quantity_time(computing).text);
     fputc('\n', stderr);
 }
@@ -110,7 +111,7 @@ const struct command command_submit = {
     .summary = "multiply two matrices",
     .description =
         "Computes D = activation(alpha · scale_a · scale_b · A·B + beta·C + bias), where\n"
-        "A is m×k and B is k×n. An operand is FILE, FILE:TENSOR, - for standard input,\n"
+        "A is mxk and B is kxn. An operand is FILE, FILE:TENSOR, - for standard input,\n"
         "or @NAME. A file is .npy, .npz, .safetensors, Matrix Market or delimited text.\n"
         "Types are promoted as NumPy would, and text is f64. With --json, the report\n"
         "takes the place of the CSV. Where no socket is named and no daemon answers, a\n"

@@ -39,7 +39,7 @@ static struct first_column first_column(const struct row_summary *rows,
         count++;
     }
     return (struct first_column){
-        .named = names > missing + empty && names + missing + empty == count,
+        .named = names > 0 && names >= missing + empty && names + missing + empty == count,
         .quoted = count > 0 && quoted == count,
         .empty = count > 0 && empty == count,
         .counts_up = count > 1 && counted == count && (from == 0 || from == 1),
@@ -199,7 +199,7 @@ static bool judge_first_column(const struct split *split, bool *row_names)
     } else if (is_short && split->survey->delimiter == ' ') {
         in_doubt = column.counts_up;
     } else if (is_short) {
-        in_doubt = header->cells > 1;
+        in_doubt = header->cells > 1 && !has_number(header);
     } else {
         *row_names = column.empty && !split->source->options.empty_as_nan;
     }
@@ -209,7 +209,8 @@ static bool judge_first_column(const struct split *split, bool *row_names)
                              "it; give --row-names or --no-row-names",
                              body->start.line, text_quoted_length(body->first.text),
                              body->first.text.start);
-    if (!*row_names && is_full && column.counts_up && body + 2 < split->end)
+    bool stands_out = (is_full && body + 2 < split->end) || body->integers == 0;
+    if (!*row_names && column.counts_up && stands_out)
         source_notice(split->source, "column 1 is read as numbers; if it only counts the rows, "
                                      "give --row-names");
     return true;

@@ -134,35 +134,40 @@ static void convert_one(struct conversion *conversion, uint64_t index)
         record(&conversion->impossible, index, parts[1]);
 }
 
-// The usual case, between real floats, in bulk. Only what is not finite needs a closer look.
-static void convert_floats(struct conversion *conversion, uint64_t first, size_t count)
+// In bulk, through doubles. Only an element that may have changed too much needs a closer look.
+static void convert_run(struct conversion *conversion, uint64_t first, size_t count)
 {
-    const struct matrix *from = conversion->from;
-    char *to = conversion->to + first * dtype_size(conversion->dtype);
-    element_convert(to, conversion->dtype, from->data + first * from->type.size, from->type.dtype,
-                    count);
-    double results[RUN];
-    element_convert(results, GEMMD_F64, to, conversion->dtype, count);
+    struct stored type = conversion->from->type;
+    gemmd_dtype dtype = conversion->dtype;
+    bool is_complex = stored_is_complex(type);
+    bool has_integers = stored_is_integer(type) || stored_is_integer(stored_dtype(dtype));
+    gemmd_dtype wide = is_complex ? GEMMD_C128 : GEMMD_F64;
+    char *to = conversion->to + first * dtype_size(dtype);
+
+    double was[2 * RUN], is[2 * RUN];
+    stored_load_run(type, conversion->from->data + first * type.size, count, was);
+    element_convert(to, dtype, was, wide, count);
+    element_convert(is, wide, to, dtype, count);
     for (size_t i = 0; i < count; i++) {
-        if (!isfinite(results[i]))
+        size_t at = is_complex ? 2 * i : i;
+        bool is_sound =
+            has_integers ? is[at] == was[at] && fabs(is[at]) < 0x1p53 : isfinite(is[at]);
+        if (is_complex && is[at + 1] != was[at + 1])
+            is_sound = is_sound && isfinite(is[at + 1]) && dtype_is_complex(dtype);
+        if (!is_sound)
             convert_one(conversion, first + i);
     }
-}
-
-static bool is_real_float(struct stored type)
-{
-    return type.kind == STORED_FLOAT && !type.swapped && !stored_is_complex(type);
 }
 
 static void convert_all(struct conversion *conversion)
 {
     const struct matrix *from = conversion->from;
-    bool in_bulk = is_real_float(from->type) && is_real_float(stored_dtype(conversion->dtype));
+    bool fits_doubles = from->type.kind == STORED_FLOAT || stored_is_integer(from->type);
     uint64_t total = matrix_count(from);
     for (uint64_t first = 0; first < total; first += RUN) {
         size_t count = total - first < RUN ? total - first : RUN;
-        if (in_bulk) {
-            convert_floats(conversion, first, count);
+        if (fits_doubles) {
+            convert_run(conversion, first, count);
         } else {
             for (size_t i = 0; i < count; i++)
                 convert_one(conversion, first + i);
@@ -265,8 +270,8 @@ const char *matrix_shape_text(const struct matrix *matrix, char text[MATRIX_SHAP
 {
     int length = 0;
     if (matrix->axes.batch)
-        length = snprintf(text, MATRIX_SHAPE_TEXT, "%" PRIu64 "×", matrix->view.batch);
-    snprintf(text + length, MATRIX_SHAPE_TEXT - (size_t)length, "%" PRIu64 "×%" PRIu64,
+        length = snprintf(text, MATRIX_SHAPE_TEXT, "%" PRIu64 "x", matrix->view.batch);
+    snprintf(text + length, MATRIX_SHAPE_TEXT - (size_t)length, "%" PRIu64 "x%" PRIu64,
              matrix->view.rows, matrix->view.cols);
     return text;
 }

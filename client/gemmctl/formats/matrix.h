@@ -43,7 +43,7 @@ void matrix_transpose(struct matrix *matrix);
 
 // The extents of its axes. Returns how many there are.
 size_t matrix_shape(const struct matrix *matrix, uint64_t shape[MATRIX_MAX_RANK]);
-// The same for people, such as "2×3". Returns `text`.
+// The same for people, such as "2x3". Returns `text`.
 const char *matrix_shape_text(const struct matrix *matrix, char text[MATRIX_SHAPE_TEXT]);
 uint64_t matrix_count(const struct matrix *matrix);
 const char *matrix_at(const struct matrix *matrix, uint64_t batch, uint64_t row, uint64_t col);

@@ -157,7 +157,7 @@ static bool read_size(struct reader *reader)
         return false;
     uint64_t n = reader->rows;
     if (reader->symmetry != GENERAL && n != reader->cols)
-        return source_refuse(source, "it has a symmetry, but is %" PRIu64 "×%" PRIu64, n,
+        return source_refuse(source, "it has a symmetry, but is %" PRIu64 "x%" PRIu64, n,
                              reader->cols);
 
     gemmd_dtype dtype = reader->field == COMPLEX ? GEMMD_C128 : GEMMD_F64;
@@ -247,7 +247,7 @@ static bool read_coordinate_entry(struct reader *reader)
     if (row < 1 || row > reader->rows || col < 1 || col > reader->cols)
         return source_refuse(reader->source,
                              "line %" PRIu64 ": row %" PRIu64 ", column %" PRIu64
-                             " is outside the %" PRIu64 "×%" PRIu64 " matrix, which counts from 1",
+                             " is outside the %" PRIu64 "x%" PRIu64 " matrix, which counts from 1",
                              reader->scanner.line, row, col, reader->rows, reader->cols);
     return read_value(reader, row - 1, col - 1);
 }

@@ -64,7 +64,7 @@ static void list_tensor(const struct source *source, const char *name, const jso
     char text[DESCRIPTION_SIZE];
     size_t length = (size_t)snprintf(text, sizeof text, "%s ", type ? type : "?");
     for (size_t i = 0; i < json_array_size(shape) && length < sizeof text; i++)
-        length += (size_t)snprintf(text + length, sizeof text - length, "%s%lld", i ? "×" : "",
+        length += (size_t)snprintf(text + length, sizeof text - length, "%s%lld", i ? "x" : "",
                                    json_integer_value(json_array_get(shape, i)));
     source_list_tensor(source, name, text);
 }

@@ -87,8 +87,9 @@ static long double load_integer(struct stored type, const char *from)
         return bits != 0;
     if (type.kind == STORED_UNSIGNED)
         return (long double)bits;
-    uint64_t sign = UINT64_C(1) << (8 * type.size - 1);
-    return (long double)(int64_t)((bits ^ sign) - sign);
+    if (from[type.size - 1] & 0x80)
+        memset((char *)&bits + type.size, 0xff, sizeof bits - type.size);
+    return (long double)(int64_t)bits;
 }
 
 static long double load_part(struct stored type, unsigned size, const char *from)
@@ -113,4 +114,23 @@ void stored_load(struct stored type, const char *from, long double parts[2])
     unsigned size = is_complex ? type.size / 2 : type.size;
     parts[0] = load_part(type, size, from);
     parts[1] = is_complex ? load_part(type, size, from + size) : 0;
+}
+
+void stored_load_run(struct stored type, const char *from, size_t count, double *values)
+{
+    bool is_complex = stored_is_complex(type);
+    unsigned size = is_complex ? type.size / 2 : type.size;
+    if (type.dtype && !type.swapped) {
+        element_convert(values, is_complex ? GEMMD_C128 : GEMMD_F64, from, type.dtype, count);
+    } else if (type.kind == STORED_SIGNED && size == sizeof(int64_t) && !type.swapped) {
+        // NumPy's default integer, which is common enough for a loop of its own.
+        for (size_t i = 0; i < count; i++) {
+            int64_t integer;
+            memcpy(&integer, from + i * size, sizeof integer);
+            values[i] = (double)integer;
+        }
+    } else {
+        for (size_t i = 0; i < (is_complex ? 2 : 1) * count; i++)
+            values[i] = (double)load_part(type, size, from + i * size);
+    }
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "vocabulary/gemmd_types.h"
 
@@ -34,3 +35,5 @@ gemmd_dtype stored_promote(struct stored left, struct stored right);
 
 // One element, at any address, exactly: its real and its imaginary part.
 void stored_load(struct stored type, const char *from, long double parts[2]);
+// Many, each as the nearest double, or as two if it is complex.
+void stored_load_run(struct stored type, const char *from, size_t count, double *values);

@@ -81,16 +81,26 @@ static size_t score(const struct survey *survey)
     return total;
 }
 
+static bool is_near_start(struct text text, char delimiter)
+{
+    struct scanner scanner = scanner_start(text, delimiter);
+    if (!scanner_next_row(&scanner))
+        return false;
+    size_t size = (size_t)(text.end - scanner.at);
+    return memchr(scanner.at, delimiter, size < SURVEY_BYTES ? size : SURVEY_BYTES) != NULL;
+}
+
 void survey_take(struct survey *survey, struct text text, const struct read_options *options)
 {
     // The first of equals wins: a name may hold a comma or a space, but hardly a tab.
     static const char candidates[] = {'\t', ';', '|', ',', ' '};
-    char best = options->delimiter;
+    char best = ' ';
+    if (options->delimiter)
+        best = options->delimiter;
     size_t best_score = 0;
     for (size_t i = 0; i < sizeof candidates && !options->delimiter; i++) {
         char candidate = candidates[i];
-        if (candidate == options->decimal ||
-            (candidate != ' ' && !memchr(text.start, candidate, (size_t)(text.end - text.start))))
+        if (candidate == options->decimal || (candidate != ' ' && !is_near_start(text, candidate)))
             continue;
         survey_with(survey, text, candidate, options->decimal);
         if (score(survey) > best_score) {
@@ -98,5 +108,5 @@ void survey_take(struct survey *survey, struct text text, const struct read_opti
             best_score = score(survey);
         }
     }
-    survey_with(survey, text, best ? best : ' ', options->decimal);
+    survey_with(survey, text, best, options->decimal);
 }

@@ -147,7 +147,7 @@ static bool read_short_integer(struct scanner *scanner, double *value)
 static void read_plain_cells(struct reader *reader)
 {
     struct scanner *scanner = &reader->scanner;
-    char decimal = reader->mark ? reader->mark : '.';
+    char decimal = reader->mark == ',' ? ',' : '.';
     if (!scanner->in_row || reader->is_complex || decimal == scanner->delimiter)
         return;
     while (reader->place.column + 1 < reader->layout.cells && reader->count < reader->capacity) {
@@ -253,7 +253,13 @@ static bool settle_mark(struct reader *reader)
 {
     const struct place *place = &reader->first_mark;
     char delimiter = reader->scanner.delimiter;
-    if (!reader->mark || reader->mark_is_certain || reader->source->options.decimal)
+    if (!reader->mark || reader->source->options.decimal)
+        return true;
+    reader->place = *place;
+    if (reader->mark == ',' && reader->layout.cells == 1)
+        return refuse_cell(reader, "may be one number, or two in a ragged table",
+                           "; if it is one, give --decimal comma");
+    if (reader->mark_is_certain)
         return true;
     // Points are plainly decimal where commas are taken, or where all numbers have three places.
     if (reader->mark == '.' && delimiter != ';' && (delimiter == ',' || !reader->has_integers))
@@ -266,7 +272,6 @@ static bool settle_mark(struct reader *reader)
                       place->text.start, reader->mark == '.' ? "comma" : "point");
         return true;
     }
-    reader->place = *place;
     return refuse_cell(reader, "may have decimals or thousands",
                        "; give --decimal comma or --decimal point");
 }
