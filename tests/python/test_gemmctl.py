@@ -1,5 +1,6 @@
 """gemmctl's commands, as a user runs them."""
 
+import contextlib
 import json
 import os
 import pty
@@ -29,6 +30,16 @@ def gemmctl(daemon, tmp_path):
 def small_integers(*shape, dtype=float):
     """Values whose products are exact in every type, so that results can be compared as equal."""
     return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+@contextlib.contextmanager
+def worker_stopped(daemon):
+    worker = daemon.status()["workers"][0]["pid"]
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(worker, signal.SIGCONT)
 
 
 def test_the_samples_multiply_and_nothing_else_is_printed(gemmctl):
@@ -118,6 +129,28 @@ def test_the_check_passes_honest_results(gemmctl, flags):
     names = gemmctl.save("a.npy", a), gemmctl.save("b.npy", b)
     result = gemmctl("submit", *names, "--check", "-o", "/dev/null", "--dtype", *flags.split())
     assert "the check passed" in result.stderr
+
+
+@pytest.mark.parametrize("activation", ["none", "relu"])
+def test_a_result_that_fails_the_check_is_not_written(start_daemon, tmp_path, activation):
+    # The result is made wrong by changing a mapped input after the service has taken its copy.
+    gemmctl = Gemmctl(start_daemon(), tmp_path)
+    a = gemmctl.save("a.npy", np.ones((4, 4)))
+    command = [GEMMCTL, "submit", a, a, "--check", "--activation", activation, "-o", "d.npy"]
+    with worker_stopped(gemmctl.daemon):
+        process = subprocess.Popen(
+            command, cwd=tmp_path, env=gemmctl.daemon.env, stderr=subprocess.PIPE, text=True
+        )
+        wait_until(lambda: gemmctl.daemon.status()["jobs"]["active"], "the job has arrived")
+        np.load(tmp_path / a, mmap_mode="r+")[0, 0] = 2
+    message = process.communicate(timeout=PATIENCE_S)[1]
+    assert "the check failed: row 1, column 1 of the result is 4, but should be 7" in message
+    assert (process.returncode, os.listdir(tmp_path)) == (1, [a])
+
+
+def test_a_missed_deadline_is_a_failure(gemmctl):
+    a = gemmctl.save("a.npy", np.ones((500, 500)))
+    assert "deadline" in gemmctl.fails("submit", a, a, "--deadline", "1us")
 
 
 def test_fp8_operands_may_differ_and_take_scales(gemmctl):
@@ -246,6 +279,21 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(gemmctl):
     assert sorted(os.listdir(gemmctl.folder)) == ["a.npy", "d.csv"]
 
 
+def test_ctrl_c_while_writing_leaves_the_old_file_and_no_other(gemmctl):
+    a = gemmctl.save("a.npy", np.random.default_rng(5).random((4000, 1)))
+    gemmctl.write("old", "d.csv")
+    command = [GEMMCTL, "submit", a, a, "--transpose-b", "-o", "d.csv"]
+    process = subprocess.Popen(command, cwd=gemmctl.folder, env=gemmctl.daemon.env)
+    wait_until(
+        lambda: any(path.stat().st_size for path in gemmctl.folder.glob(".gemmctl-*")),
+        "writing has begun",
+    )
+    process.send_signal(signal.SIGINT)
+    assert process.wait(PATIENCE_S) == -signal.SIGINT
+    assert (gemmctl.folder / "d.csv").read_text() == "old"
+    assert sorted(os.listdir(gemmctl.folder)) == ["a.npy", "d.csv"]
+
+
 def test_an_output_keeps_its_mode_and_its_link(gemmctl):
     (gemmctl.folder / gemmctl.write("old", "real.csv")).chmod(0o640)
     (gemmctl.folder / "link.csv").symlink_to("real.csv")
@@ -284,18 +332,14 @@ def test_a_terminal_gets_one_closing_line(gemmctl):
 def test_a_waiting_job_shows_a_bar_and_ctrl_c_cancels_it(start_daemon, tmp_path):
     gemmctl = Gemmctl(start_daemon(), tmp_path)
     gemmctl.write("old", "d.csv")
-    worker = gemmctl.daemon.status()["workers"][0]["pid"]
     terminal, slave = pty.openpty()
     command = [GEMMCTL, "submit", SAMPLES / "a.csv", SAMPLES / "b.mtx", "-o", tmp_path / "d.csv"]
-    os.kill(worker, signal.SIGSTOP)
-    try:
+    with worker_stopped(gemmctl.daemon):
         process = subprocess.Popen(command, env=gemmctl.daemon.env, stderr=slave)
         os.close(slave)
         read_until(terminal, rb"\[\.+\] +0%")
         process.send_signal(signal.SIGINT)
         read_until(terminal, b"cancell")
-    finally:
-        os.kill(worker, signal.SIGCONT)
     assert process.wait(PATIENCE_S) == -signal.SIGINT
     os.close(terminal)
     assert (os.listdir(tmp_path), (tmp_path / "d.csv").read_text()) == (["d.csv"], "old")
