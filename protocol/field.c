@@ -12,8 +12,13 @@ static unsigned find_key(const struct bytes *keys, unsigned count, const msgpack
         return count;
     const msgpack_object_str *text = &key->via.str;
     for (unsigned i = 0; i < count; i++) {
-        if (keys[i].size == text->size && keys[i].start[0] == text->ptr[0] &&
-            memcmp(keys[i].start, text->ptr, text->size) == 0)
+        if (keys[i].size != text->size)
+            continue;
+        // Keys are so short that a call of memcmp would cost more than this.
+        size_t same = 0;
+        while (same < text->size && keys[i].start[same] == text->ptr[same])
+            same++;
+        if (same == text->size)
             return i;
     }
     return count;

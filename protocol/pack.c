@@ -6,62 +6,94 @@
 
 #include "utf8.h"
 
-// The count is not known when a scope opens, so it gets msgpack's widest form, and is filled in.
+// A scope opens in msgpack's one-byte form, and is widened if it ends up with more entries.
 enum {
+    SHORT_MAP = 0x80,
+    SHORT_ARRAY = 0x90,
+    SHORT_COUNT = 15,
     ARRAY_32 = 0xdd,
     MAP_32 = 0xdf,
+    SHORT_STRING = 0xa0,
+    SHORT_STRING_SIZE = 31,
 };
 
-static int append(void *writer, const char *bytes, size_t size)
+static inline int append(void *writer, const char *bytes, size_t size)
 {
     frame_writer_append(writer, bytes, size);
     return 0;
 }
 
+// Keys are most of a message, and nearly all are short: one pass measures and copies those.
+static void append_key(struct frame_writer *writer, const char *key)
+{
+    size_t size = 0;
+    if (writer->capacity - writer->end > 1 + SHORT_STRING_SIZE) {
+        char *start = writer->bytes + writer->end;
+        for (; size < SHORT_STRING_SIZE && key[size] != '\0'; size++)
+            start[1 + size] = key[size];
+        if (key[size] == '\0') {
+            *start = (char)(SHORT_STRING | size);
+            writer->end += 1 + size;
+            return;
+        }
+    }
+    size = strlen(key);
+    msgpack_packer packer = {writer, append};
+    msgpack_pack_str(&packer, size);
+    msgpack_pack_str_body(&packer, key, size);
+}
+
 // Counts an entry and writes its key. The packer is for its value.
 static inline msgpack_packer begin_entry(struct pack *scope, const char *key)
 {
-    msgpack_packer packer = {scope->writer, append};
     scope->count++;
-    if (key) {
-        size_t size = strlen(key);
-        msgpack_pack_str(&packer, size);
-        msgpack_pack_str_body(&packer, key, size);
-    }
-    return packer;
+    if (key)
+        append_key(scope->writer, key);
+    return (msgpack_packer){scope->writer, append};
 }
 
 static struct pack open_scope(struct frame_writer *writer, unsigned char marker)
 {
     struct pack scope = {.writer = writer, .header = writer->end};
-    const unsigned char header[1 + sizeof scope.count] = {marker};
-    frame_writer_append(writer, header, sizeof header);
+    frame_writer_append(writer, &marker, 1);
     return scope;
 }
 
 struct pack pack_root(struct frame_writer *writer)
 {
     frame_writer_begin(writer);
-    return open_scope(writer, MAP_32);
+    return open_scope(writer, SHORT_MAP);
 }
 
 struct pack pack_map(struct pack *scope, const char *key)
 {
     begin_entry(scope, key);
-    return open_scope(scope->writer, MAP_32);
+    return open_scope(scope->writer, SHORT_MAP);
 }
 
 struct pack pack_array(struct pack *scope, const char *key)
 {
     begin_entry(scope, key);
-    return open_scope(scope->writer, ARRAY_32);
+    return open_scope(scope->writer, SHORT_ARRAY);
 }
 
 void pack_close(const struct pack *scope)
 {
+    struct frame_writer *writer = scope->writer;
+    size_t size = writer->end - scope->header - 1;
     uint32_t count = htobe32(scope->count);
-    if (!scope->writer->starved)
-        memcpy(scope->writer->bytes + scope->header + 1, &count, sizeof count);
+    if (scope->count > SHORT_COUNT)
+        frame_writer_append(writer, &count, sizeof count); // for the room
+    if (writer->starved)
+        return;
+    unsigned char *header = (unsigned char *)writer->bytes + scope->header;
+    if (scope->count <= SHORT_COUNT) {
+        *header |= (unsigned char)scope->count;
+        return;
+    }
+    *header = *header == SHORT_MAP ? MAP_32 : ARRAY_32;
+    memmove(header + 1 + sizeof count, header + 1, size);
+    memcpy(header + 1, &count, sizeof count);
 }
 
 void pack_bool(struct pack *scope, const char *key, bool value)

@@ -209,6 +209,8 @@ static bool decode_product(const struct fields *fields, struct request *request,
             !decode_operand(fields, KEY_A + operand, request, operand, error))
             return false;
     }
+    if (!(fields->present & RANGE(KEY_ALPHA, KEY_PANELS)))
+        return true;
     if (field_has(fields, KEY_D) && field_has(fields, KEY_OUT_DTYPE))
         return field_refuse(fields, KEY_OUT_DTYPE, error, "goes only with a request that has no d");
     return decode_scalar(fields, KEY_ALPHA, &request->alpha, error) &&

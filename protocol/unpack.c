@@ -45,7 +45,7 @@ void unpack_destroy(struct unpacker *unpacker)
     free(unpacker);
 }
 
-static struct token classify(unsigned marker)
+static inline struct token classify(unsigned marker)
 {
     static const struct token from_0xc0[32] = {
         [0x00] = {TOKEN_FIXED, 0}, [0x02] = {TOKEN_FIXED, 0}, [0x03] = {TOKEN_FIXED, 0},

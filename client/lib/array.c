@@ -276,6 +276,37 @@ struct array array_in_matrix(const struct array *array, gemmd_buffer *matrix)
     return whole;
 }
 
+static bool has_layout(const struct layout *layout, const struct layout *other)
+{
+    if (layout->dtype != other->dtype || layout->rank != other->rank)
+        return false;
+    for (unsigned i = 0; i < layout->rank; i++) {
+        if (layout->shape[i] != other->shape[i] ||
+            (layout->shape[i] > 1 && layout->strides[i] != other->strides[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool is_packed_by_rows(const struct layout *layout)
+{
+    uint64_t stride = 1;
+    for (unsigned i = layout->rank; i-- > 0; stride *= layout->shape[i]) {
+        if (layout->shape[i] > 1 && layout->strides[i] != stride)
+            return false;
+    }
+    return true;
+}
+
+// Decoding is a good part of the daemon's work on a small job, so its defaults are left to it.
+static void leave_out_defaults(const gemmd_buffer *buffer, struct operand_spec *spec)
+{
+    if (buffer->layout.rank == 0)
+        spec->layout.has_strides = !is_packed_by_rows(&spec->layout);
+    else if (spec->offset == 0 && has_layout(&spec->layout, &buffer->layout))
+        spec->layout = (struct layout){0};
+}
+
 void array_describe(const struct array *array, struct operand_spec *spec)
 {
     *spec = (struct operand_spec){.layout = array->whole ? (struct layout){.dtype = array->dtype}
@@ -286,6 +317,7 @@ void array_describe(const struct array *array, struct operand_spec *spec)
     if (array->buffer) {
         spec->memory = MEMORY_BUFFER;
         spec->buffer = array->buffer->handle;
+        leave_out_defaults(array->buffer, spec);
     } else if (array->name) {
         spec->memory = MEMORY_NAME;
         spec->name = (struct bytes){array->name, strlen(array->name)};

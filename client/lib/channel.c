@@ -214,7 +214,7 @@ void channel_announce(struct channel *channel)
 
 // Writing
 
-static void flush(struct channel *channel)
+void channel_flush(struct channel *channel)
 {
     struct error error;
     enum frame_status status;
@@ -258,7 +258,7 @@ void channel_send(struct channel *channel, struct request *request, int descript
     call->id = request->id = ++channel->serial << PLACE_BITS | place;
     struct error error;
     if (request_encode(&channel->writer, request, descriptor, &error))
-        flush(channel);
+        channel_flush(channel);
     else
         fail_call(vacate(channel, place), &error);
 }
@@ -271,8 +271,7 @@ void channel_cancel(struct channel *channel, const struct call *call)
     request_init(&request, OP_CANCEL, ++channel->serial << PLACE_BITS | NO_PLACE);
     request.target = call->id;
     struct error error;
-    if (request_encode(&channel->writer, &request, -1, &error))
-        flush(channel);
+    request_encode(&channel->writer, &request, -1, &error); // a cancel is allowed to miss
 }
 
 bool channel_ask(struct channel *channel, struct request *request, int descriptor,

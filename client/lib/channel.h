@@ -53,6 +53,8 @@ bool channel_init(struct channel *channel, struct error *error); // destroy it e
 void channel_destroy(struct channel *channel);
 // Ends the connection, and fails every call with `why`.
 void channel_fail(struct channel *channel, const struct error *why);
+// Queues a cancel of the call, unless it is done, for channel_flush to send.
+void channel_cancel(struct channel *channel, const struct call *call);
 
 // These may release the lock while they wait.
 
@@ -60,7 +62,7 @@ void channel_fail(struct channel *channel, const struct error *why);
 // `call` may be NULL, and `descriptor` -1.
 void channel_send(struct channel *channel, struct request *request, int descriptor,
                   struct call *call);
-void channel_cancel(struct channel *channel, const struct call *call);
+void channel_flush(struct channel *channel);
 // Sends, and waits until the call is done.
 bool channel_ask(struct channel *channel, struct request *request, int descriptor,
                  struct call *call, struct error *error);

@@ -23,9 +23,10 @@ bool direct_suits(const gemmd_job *job)
     if (!job->is_ordinary)
         return true;
     uint64_t bytes = task_ordinary_bytes(task);
-    return (bytes <= INLINE_BYTES || job->client->ordinary_bytes + bytes <= FIRST_BYTES) &&
-           bytes + KEY_BYTES <= greeting->frame_bytes && bytes <= greeting->inline_result_bytes &&
-           !task_needs_layouts(task);
+    // A result that the socket cannot hold needs a caller who stays to read it.
+    bool is_early = job->blocks && job->client->ordinary_bytes + bytes <= FIRST_BYTES;
+    return (bytes <= INLINE_BYTES || is_early) && bytes + KEY_BYTES <= greeting->frame_bytes &&
+           bytes <= greeting->inline_result_bytes && !task_needs_layouts(task);
 }
 
 static void take_chunk(gemmd_job *job, const struct reply *reply)
@@ -111,45 +112,40 @@ static bool reserve_scratch(gemmd_job *job, struct error *error)
 }
 
 // The daemon takes an inline result's batch from the inputs, which may all repeat.
-static void repeat_for_batch(struct operand_spec *a, uint64_t batch)
+static void repeat_for_batch(struct operand_spec *spec, struct array a, uint64_t batch)
 {
-    struct layout *layout = &a->layout;
-    unsigned rank = layout->rank;
-    if (rank == MAX_RANK && layout->shape[0] == batch)
-        return;
-    *layout = (struct layout){
-        .dtype = layout->dtype,
-        .rank = MAX_RANK,
-        .has_strides = true,
-        .shape = {batch, rank > 1 ? layout->shape[rank - 2] : 1, layout->shape[rank - 1]},
-        .strides = {0, rank > 1 ? layout->strides[rank - 2] : 0, layout->strides[rank - 1]}};
+    struct bytes data = spec->data;
+    a.shape[AXIS_BATCH] = batch;
+    a.strides[AXIS_BATCH] = 0;
+    array_describe(&a, spec);
+    spec->data = data;
 }
 
 // The scratch holds the inputs until they are encoded, and then the result.
 static void describe_operands(gemmd_job *job, struct request *request)
 {
     const struct task *task = &job->task;
+    const struct array *d = &task->operands[OPERAND_D];
+    bool is_inline = array_is_ordinary(d);
     char *place = job->scratch;
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
         const struct array *array = &task->operands[operand];
-        if (!array_is_present(array))
+        struct array packed;
+        if (!array_is_present(array) || (operand == OPERAND_D && is_inline))
             continue;
-        if (!array_is_ordinary(array)) {
-            array_describe(array, &request->operands[operand]);
-        } else if (operand != OPERAND_D) {
-            struct array packed = array_packed(array, array_inner_axis(array), place);
+        if (array_is_ordinary(array)) {
+            packed = array_packed(array, array_inner_axis(array), place);
             array_copy_all(&packed, array);
-            array_describe(&packed, &request->operands[operand]);
             place += array_bytes(array);
+            array = &packed;
         }
+        array_describe(array, &request->operands[operand]);
+        if (operand == OPERAND_A && is_inline && array->shape[AXIS_BATCH] == 1)
+            repeat_for_batch(&request->operands[operand], *array, d->shape[AXIS_BATCH]);
     }
-    const struct array *d = &task->operands[OPERAND_D];
-    request->panels = task->on_panel && !array_is_ordinary(d);
-    if (array_is_ordinary(d) && task->op == OP_GEMM) {
+    request->panels = task->on_panel && !is_inline;
+    if (is_inline && task->op == OP_GEMM)
         request->out_dtype = d->dtype;
-        if (d->shape[AXIS_BATCH] != 1)
-            repeat_for_batch(&request->operands[OPERAND_A], d->shape[AXIS_BATCH]);
-    }
 }
 
 bool direct_send(gemmd_job *job, struct error *error)

@@ -25,12 +25,13 @@ gemmd_result job_result_of(const struct reply *reply)
 struct order {
     const gemmd_product *product;
     const gemmd_view *to, *from;
-    bool blocks; // the caller will do nothing but wait
+    bool blocks;
 };
 
 static bool take_order(gemmd_job *job, const struct order *order, struct error *error)
 {
     struct task *task = &job->task;
+    job->blocks = order->blocks;
     return (order->product ? task_take_product(task, order->product, job->client, error)
                            : task_take_copy(task, order->to, order->from, job->client, error)) &&
            task_settle(task, error);
@@ -43,7 +44,7 @@ static gemmd_code submit(gemmd_client *client, const struct order *order, gemmd_
     if (!client_enter(client, &error))
         return last_error_report(false, &error);
     gemmd_job *made = job_queue_create(client, &error);
-    if (made && take_order(made, order, &error) && job_queue_start(made, order->blocks, &error))
+    if (made && take_order(made, order, &error) && job_queue_start(made, &error))
         *job = made;
     else if (made)
         job_queue_release(made);

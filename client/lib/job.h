@@ -18,6 +18,7 @@ struct gemmd_job {
     TAILQ_ENTRY(gemmd_job) link, unsent_link;
     uint64_t serial;
     enum job_state state;
+    bool blocks;      // its caller does nothing but wait for it
     bool is_unsent;   // it is in that list
     bool has_runner;  // the thread that submitted it waits to run it
     bool is_ordinary; // some operand is in ordinary memory

@@ -248,7 +248,7 @@ static void run_in_turn(gemmd_job *job)
     run(job);
 }
 
-bool job_queue_start(gemmd_job *job, bool blocks, struct error *error)
+bool job_queue_start(gemmd_job *job, struct error *error)
 {
     struct job_queue *queue = &job->client->jobs;
     job->is_ordinary = task_has_ordinary(&job->task);
@@ -258,7 +258,7 @@ bool job_queue_start(gemmd_job *job, bool blocks, struct error *error)
     inherit_failures(job);
 
     job->has_runner =
-        blocks || (TAILQ_EMPTY(&queue->unsent) && !is_held_up(job) && direct_suits(job));
+        job->blocks || (TAILQ_EMPTY(&queue->unsent) && !is_held_up(job) && direct_suits(job));
     if (!job->has_runner && !hand_to_courier(job, error))
         return false;
     job->is_unsent = true;
@@ -274,6 +274,7 @@ void job_queue_cancel(gemmd_job *job)
         return;
     if (job->state == JOB_SENT) {
         channel_cancel(&job->client->channel, &job->call);
+        channel_flush(&job->client->channel);
         return;
     }
     struct error error;

@@ -32,8 +32,8 @@ void job_queue_destroy(gemmd_client *client); // once the channel has failed
 
 // A job whose task the caller fills, and which it then starts or releases. NULL on failure.
 gemmd_job *job_queue_create(gemmd_client *client, struct error *error);
-// With `blocks`, the calling thread runs a job that has to wait or be staged.
-bool job_queue_start(gemmd_job *job, bool blocks, struct error *error);
+// If the job `blocks`, the calling thread runs it even if it has to wait or be staged.
+bool job_queue_start(gemmd_job *job, struct error *error);
 void job_queue_cancel(gemmd_job *job);
 void job_queue_end(gemmd_job *job); // for whoever runs it
 void job_queue_release(gemmd_job *job);

@@ -172,4 +172,5 @@ void staging_cancel(gemmd_client *client)
         if (client->staging.slots[i].busy)
             channel_cancel(&client->channel, &client->staging.slots[i].call);
     }
+    channel_flush(&client->channel);
 }

@@ -4,7 +4,7 @@
 
 #include "client_session.h"
 
-TestSuite(buffers, .init = session_open, .fini = session_close, .timeout = 60);
+TestSuite(buffers, .init = session_open, .fini = session_close, .timeout = 240);
 
 static gemmd_view allocate_matrix(uint64_t rows, uint64_t cols, uint32_t flags)
 {

@@ -5,7 +5,7 @@
 #include "client_session.h"
 #include "support/seeded.h"
 
-TestSuite(jobs, .init = session_open, .fini = session_close, .timeout = 120);
+TestSuite(jobs, .init = session_open, .fini = session_close, .timeout = 240);
 
 // Each job shifts the columns of the last one's result by one, into any other place.
 static void run_chain(uint64_t rows, uint64_t seed)

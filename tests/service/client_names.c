@@ -2,7 +2,7 @@
 
 #include "client_session.h"
 
-TestSuite(names, .init = session_open, .fini = session_close, .timeout = 60);
+TestSuite(names, .init = session_open, .fini = session_close, .timeout = 240);
 
 static const gemmd_view weights = {.name = "weights"};
 

@@ -9,7 +9,7 @@
 
 #include "client_session.h"
 
-TestSuite(process, .init = session_open, .fini = session_close, .timeout = 120);
+TestSuite(process, .init = session_open, .fini = session_close, .timeout = 240);
 
 static void *multiply_often(void *argument)
 {

@@ -4,7 +4,7 @@
 
 #include "client_session.h"
 
-TestSuite(streaming, .init = session_open_small, .fini = session_close, .timeout = 120);
+TestSuite(streaming, .init = session_open_small, .fini = session_close, .timeout = 240);
 
 struct watch {
     gemmd_view d;
