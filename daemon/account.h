@@ -20,7 +20,7 @@ struct account {
     uv_work_t lookup;
     char found_name[NAME_SIZE];
 
-    uint64_t connections, descriptors, names, pinned_bytes, device_bytes;
+    uint64_t connections, descriptors, names, pinned_bytes, device_bytes, buffered_bytes;
     double device_microseconds;
     struct scheduler_user shares[MAX_DEVICES];
     LIST_ENTRY(account) link;

@@ -15,6 +15,7 @@ enum {
     // Requests over a limit are refused, which costs a little too. At this many times the limit,
     // the socket is no longer read.
     BACKLOG_FACTOR = 3,
+    UNSENT_DESCRIPTORS = 2,
 };
 
 // Waking
@@ -66,12 +67,35 @@ struct connection *connection_take_woken(struct service *service)
 
 // Reading
 
+// Each connection's buffers are bounded, but a user can have many connections. The one that grows
+// past the limit is closed.
+static void account_for_buffers(struct connection *connection)
+{
+    struct account *account = connection->account;
+    uint64_t before = connection->buffered_bytes;
+    struct error error;
+    connection->buffered_bytes =
+        frame_reader_pending(&connection->reader) + frame_writer_pending(&connection->writer);
+    account->buffered_bytes += connection->buffered_bytes - before;
+    if (connection->buffered_bytes > before &&
+        !limit_allows(&connection->service->limits, LIMIT_USER_BUFFERED, account->buffered_bytes,
+                      "bytes buffered for this user", account->name, &error))
+        connection_abort(connection, &error);
+}
+
 static bool may_read(const struct connection *connection)
 {
     const uint64_t *limits = connection->service->limits.values;
     return connection->socket >= 0 && connection->account->named && !connection->broken &&
            connection->job_count < BACKLOG_FACTOR * limits[LIMIT_IN_FLIGHT] &&
            frame_writer_pending(&connection->writer) < BACKLOG_FACTOR * limits[LIMIT_UNREAD];
+}
+
+static void refuse_stream(struct connection *connection, const struct error *error)
+{
+    if (error->code == GEMMD_LIMIT_EXCEEDED)
+        limit_count(&connection->service->limits, LIMIT_FRAME, connection->account->name, error);
+    connection_abort(connection, error);
 }
 
 static void handle_frames(struct connection *connection)
@@ -82,12 +106,9 @@ static void handle_frames(struct connection *connection)
     while (may_read(connection) &&
            (status = frame_reader_next(&connection->reader, &frame, &error)) == FRAME_OK)
         handler_take(connection, &frame);
-    if (status == FRAME_FAILED) {
-        if (error.code == GEMMD_LIMIT_EXCEEDED)
-            limit_count(&connection->service->limits, LIMIT_FRAME, connection->account->name,
-                        &error);
-        connection_abort(connection, &error);
-    }
+    if (status == FRAME_FAILED)
+        refuse_stream(connection, &error);
+    account_for_buffers(connection);
     if (!may_read(connection))
         connection_flush_soon(connection);
 }
@@ -109,7 +130,7 @@ static void on_socket(uv_poll_t *poll, int status, int events)
     enum frame_status filled = frame_reader_fill(&connection->reader, connection->socket, &error);
     connection->read_ns = spin_clock_ns();
     if (filled == FRAME_FAILED)
-        connection_abort(connection, &error);
+        refuse_stream(connection, &error);
     else if (filled == FRAME_CLOSED)
         connection_close(connection);
     else
@@ -154,8 +175,9 @@ void connection_end_report(struct connection *connection, struct report *report)
 
 static bool is_below_unread_limit(const struct connection *connection)
 {
-    return frame_writer_pending(&connection->writer) + connection->promised_bytes <
-           connection->service->limits.values[LIMIT_UNREAD];
+    return connection->writer.attachment_count < UNSENT_DESCRIPTORS &&
+           frame_writer_pending(&connection->writer) + connection->promised_bytes <
+               connection->service->limits.values[LIMIT_UNREAD];
 }
 
 bool connection_has_room(struct connection *connection)
@@ -188,6 +210,7 @@ static void flush(struct connection *connection)
         connection->read_ns = spin_clock_ns();
         handle_frames(connection);
     }
+    account_for_buffers(connection);
 }
 
 static void leave_unsent(struct connection *connection)
@@ -277,6 +300,7 @@ void connection_close(struct connection *connection)
     frame_reader_destroy(&connection->reader);
     frame_writer_destroy(&connection->writer);
     connection->writer = (struct frame_writer){0};
+    account_for_buffers(connection);
 
     queue_drop(connection);
     handles_destroy(&connection->handles);

@@ -37,6 +37,7 @@ struct connection {
     struct frame_writer writer;
     uint64_t read_ns, written_ns; // when bytes last moved, or began to wait
     uint64_t promised_bytes;      // of inline results that are being made
+    uint64_t buffered_bytes;      // in the reader and the writer, as its account was last told
 
     struct handles handles;
     struct job_list jobs;

@@ -54,6 +54,8 @@ static const struct limit_facts table[LIMIT_COUNT] = {
     [LIMIT_FRAME] = {"max-frame", UNIT_SIZE, 4 << 10, UINT32_MAX, "64M", "one request"},
     [LIMIT_UNREAD] = {"max-unread", UNIT_SIZE, 64 << 10, LARGEST, "16M",
                       "replies that a connection has not read, before its jobs wait"},
+    [LIMIT_USER_BUFFERED] = {"max-user-buffered", UNIT_SIZE, 64 << 10, LARGEST, "2G",
+                             "unfinished frames and unread replies of all a user's connections"},
     [LIMIT_INLINE_RESULT] = {"max-inline-result", UNIT_SIZE, 1, LARGEST, "16G",
                              "a result that comes back in chunks"},
     [LIMIT_CLIENT_TIMEOUT] = {"client-timeout", UNIT_SECONDS, 0.001, 1e9, "60",

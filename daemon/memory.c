@@ -91,7 +91,9 @@ struct memory *memory_create_shared(struct service *service, uint64_t size, stru
     char *bytes = memory_map_new("gemmd-staging", size, &descriptor, error);
     if (!bytes)
         return NULL;
-    struct memory *memory = memory_adopt(service, descriptor, size, error);
+    struct memory *memory = NULL;
+    if (descriptor_may_keep(service, descriptor, "inline operands", error))
+        memory = memory_adopt(service, descriptor, size, error);
     if (memory)
         memory->bytes = bytes;
     else
@@ -99,13 +101,20 @@ struct memory *memory_create_shared(struct service *service, uint64_t size, stru
     return memory;
 }
 
-static void send_order(const struct memory *memory, struct device *device, enum order_kind kind)
+static bool order_mapping(const struct memory *memory, struct device *device, struct error *error)
 {
-    struct order_head head = {.kind = kind, .number = memory->serial};
+    enum order_kind slab_order = memory->descriptor < 0 ? ORDER_CREATE : ORDER_MAP;
+    struct order_head head = {.kind = memory->device ? slab_order : ORDER_PIN,
+                              .number = memory->serial};
     struct order_range range = {.memory = memory->number, .size = memory->size};
-    bool passes_descriptor = kind == ORDER_MAP || kind == ORDER_PIN;
-    supervisor_send(&device->supervisor, &head, &range, sizeof range,
-                    passes_descriptor ? memory->descriptor : -1);
+    return supervisor_ask(&device->supervisor, &head, &range, memory->descriptor, error);
+}
+
+static void order_release(const struct memory *memory, struct device *device)
+{
+    struct order_range range = {.memory = memory->number};
+    supervisor_send(&device->supervisor, &(struct order_head){.kind = ORDER_RELEASE}, &range,
+                    sizeof range);
 }
 
 void memory_destroy(struct memory *memory)
@@ -114,7 +123,7 @@ void memory_destroy(struct memory *memory)
     struct memory_table *table = &service->memories;
     for (unsigned i = 0; i < service->device_count; i++) {
         if (memory->states[i] != STATE_ABSENT)
-            send_order(memory, &service->devices[i], ORDER_RELEASE);
+            order_release(memory, &service->devices[i]);
     }
     descriptor_discard(service, memory->descriptor, memory->bytes, memory->size);
     table->entries[memory->number] = NULL;
@@ -138,12 +147,9 @@ enum readiness memory_prepare(struct memory *memory, struct device *device, stru
         *error = memory->failure;
         return FAILED;
     }
-    if (*state == STATE_ABSENT) {
-        *state = STATE_REQUESTED;
-        enum order_kind slab_order = memory->descriptor < 0 ? ORDER_CREATE : ORDER_MAP;
-        send_order(memory, device, memory->device ? slab_order : ORDER_PIN);
-        supervisor_expect_memory(&device->supervisor, memory->size);
-    }
+    if (*state == STATE_ABSENT && !order_mapping(memory, device, error))
+        return FAILED;
+    *state = STATE_REQUESTED;
     return WAITING;
 }
 
@@ -162,7 +168,7 @@ void memory_take_report(struct device *device, const struct worker_report *repor
             memory->descriptor = descriptor;
         } else {
             descriptor_discard(service, descriptor, NULL, 0);
-            send_order(memory, device, ORDER_RELEASE);
+            order_release(memory, device);
         }
     }
     memory->states[device->index] = memory->failure.code == GEMMD_OK ? STATE_MAPPED : STATE_REFUSED;

@@ -288,28 +288,39 @@ void supervisor_watch(struct supervisor *supervisor, bool overdue, uint64_t now_
 
 // Orders
 
-void supervisor_send(struct supervisor *supervisor, const struct order_head *head, const void *body,
-                     size_t size, int descriptor)
+static bool queue_order(struct supervisor *supervisor, const struct order_head *head,
+                        const void *body, size_t size, int descriptor, struct error *error)
 {
     if (!supervisor->connected)
-        return;
-    struct error error;
+        return true;
     frame_writer_begin(&supervisor->writer);
     frame_writer_append(&supervisor->writer, head, sizeof *head);
     if (size > 0)
         frame_writer_append(&supervisor->writer, body, size);
-    if (!frame_writer_end(&supervisor->writer, descriptor, &error)) {
-        // The orders that follow must not run without this one.
-        condemn(supervisor, &error);
-        disconnect(supervisor);
-    }
+    return frame_writer_end(&supervisor->writer, descriptor, error);
 }
 
-void supervisor_expect_memory(struct supervisor *supervisor, uint64_t size)
+void supervisor_send(struct supervisor *supervisor, const struct order_head *head, const void *body,
+                     size_t size)
 {
+    struct error error;
+    if (queue_order(supervisor, head, body, size, -1, &error))
+        return;
+    // The orders that follow must not run without this one.
+    condemn(supervisor, &error);
+    disconnect(supervisor);
+}
+
+bool supervisor_ask(struct supervisor *supervisor, const struct order_head *head,
+                    const struct order_range *range, int descriptor, struct error *error)
+{
+    if (!queue_order(supervisor, head, range, sizeof *range, descriptor, error))
+        return false;
     if (supervisor->memory_orders++ == 0)
         supervisor->memory_due_ns = spin_clock_ns();
-    supervisor->memory_due_ns += size * MAPPING_NS_A_BYTE;
+    supervisor->memory_due_ns += range->size * MAPPING_NS_A_BYTE;
+    supervisor_flush(supervisor); // until then, the order costs a descriptor
+    return true;
 }
 
 void supervisor_flush(struct supervisor *supervisor)

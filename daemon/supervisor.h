@@ -35,9 +35,11 @@ void supervisor_stop(struct supervisor *supervisor);
 // Kills a worker that is late with its start or with memory, or whose tasks are `overdue`.
 void supervisor_watch(struct supervisor *supervisor, bool overdue, uint64_t now_ns);
 
-// Queues an order. `descriptor` stays the caller's, and may be -1. Orders for a worker that has
-// gone are dropped: its end undoes everything that was asked of it.
+// Queues an order. Those for a worker that has gone are dropped: its end undoes everything that was
+// asked of it.
 void supervisor_send(struct supervisor *supervisor, const struct order_head *head, const void *body,
-                     size_t size, int descriptor);
-void supervisor_expect_memory(struct supervisor *supervisor, uint64_t size);
+                     size_t size);
+// The same for an order that the worker answers. `descriptor` stays the caller's, and may be -1.
+bool supervisor_ask(struct supervisor *supervisor, const struct order_head *head,
+                    const struct order_range *range, int descriptor, struct error *error);
 void supervisor_flush(struct supervisor *supervisor);

@@ -55,7 +55,7 @@ void task_end_group(struct device *device)
     if (stream->group_size == 0)
         return;
     struct order_head head = {.kind = ORDER_SIGNAL, .stream = number, .number = stream->group_last};
-    supervisor_send(&device->supervisor, &head, NULL, 0, -1);
+    supervisor_send(&device->supervisor, &head, NULL, 0);
     stream->group_size = 0;
     stream->group_cost = 0;
 }
@@ -121,7 +121,7 @@ static void send_step(struct task *task, struct order_head head, const void *bod
     head.stream = task->stream;
     head.result = (uint32_t)(task - task->device->tasks.all);
     head.number = task->number;
-    supervisor_send(&task->device->supervisor, &head, body, size, -1);
+    supervisor_send(&task->device->supervisor, &head, body, size);
 }
 
 static enum copy_kind kind_of(const struct transfer *transfer)
