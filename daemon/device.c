@@ -83,7 +83,7 @@ bool device_tick(struct device *device, uint64_t now_ns)
     struct service *service = device->service;
     supervisor_watch(&device->supervisor, task_is_overdue(device, now_ns), now_ns);
     if (device->state == DEVICE_RESTARTING && !device->given_up &&
-        now_ns - device->suspended_ns > service->limits.values[LIMIT_WORKER_TIMEOUT]) {
+        now_ns > device->suspended_ns + service->limits.values[LIMIT_WORKER_TIMEOUT]) {
         device->given_up = true;
         connection_wake_all(service);
     }

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "protocol/frame.h"
@@ -19,6 +20,22 @@ enum {
     TIMER_SLACK_NS = 1000,
     HEALTH_INTERVAL_NS = 2000000,
 };
+
+static void set_up_process(void)
+{
+    // A signal to the whole group is for gemmd, which needs its workers while it drains.
+    signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+
+    // gemmd's limit on descriptors is about clients, and a driver needs many of its own.
+    struct rlimit descriptors;
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    descriptors.rlim_cur = descriptors.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &descriptors);
+}
 
 static bool start(struct runner *runner, unsigned ordinal, struct error *error)
 {
@@ -99,13 +116,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "%s: gemmd starts this program; it is of no use alone\n", argv[0]);
         return 2;
     }
-    // A signal to the whole group is for gemmd, which needs its workers while it drains.
-    signal(SIGINT, SIG_IGN);
-    signal(SIGTERM, SIG_IGN);
-    signal(SIGHUP, SIG_IGN);
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
-
+    set_up_process();
     struct runner runner = {0};
     struct worker_report report = {.kind = REPORT_STARTED};
     if (!start(&runner, (unsigned)strtoul(argv[2], NULL, 10), &report.error)) {

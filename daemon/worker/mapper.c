@@ -86,6 +86,10 @@ static void acquire(struct backend *backend, struct mapping *mapping, const stru
         atomic_store(&mapping->address, slab.address);
         report.error.code = GEMMD_OK;
     }
+    // On a faulted device every call fails, and the job that wants this memory is not to blame.
+    struct error fault;
+    if (!done && !backend_is_healthy(backend, &fault))
+        reporter_fault(&fault);
     reporter_send(&report, done ? created : -1);
     if (done && created >= 0)
         close(created);

@@ -55,15 +55,23 @@ const char *daemon_find(const char *relative)
     return path;
 }
 
+void daemon_hear_notices(struct daemon *daemon)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    memcpy(address.sun_path, path_in(daemon, "notify").text, sizeof address.sun_path);
+    if (daemon->notifications >= 0)
+        close(daemon->notifications);
+    unlink(address.sun_path);
+    daemon->notifications = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    cr_assert_eq(bind(daemon->notifications, (struct sockaddr *)&address, sizeof address), 0);
+}
+
 struct daemon daemon_make_folder(void)
 {
-    struct daemon daemon = {.folder = "/tmp/gemmd-test-XXXXXX"};
+    struct daemon daemon = {.folder = "/tmp/gemmd-test-XXXXXX", .notifications = -1};
     cr_assert_not_null(mkdtemp(daemon.folder));
     memcpy(daemon.socket, path_in(&daemon, "socket").text, sizeof daemon.socket);
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    memcpy(address.sun_path, path_in(&daemon, "notify").text, sizeof address.sun_path);
-    daemon.notifications = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    cr_assert_eq(bind(daemon.notifications, (struct sockaddr *)&address, sizeof address), 0);
+    daemon_hear_notices(&daemon);
     return daemon;
 }
 
@@ -125,6 +133,8 @@ static void start(struct daemon *daemon, const char *program, const char *flag, 
     }
     daemon->pid = daemon_run(daemon, command);
     daemon_await_notice(daemon, "READY=1");
+    // Notices that nobody reads would fill the socket, and then block the daemon.
+    shutdown(daemon->notifications, SHUT_RD);
 }
 
 struct daemon daemon_start(const char *flag, ...)

@@ -31,6 +31,8 @@ struct daemon daemon_start_with_worker(const char *worker, const char *flag, ...
 // standard error in that folder's log.
 struct daemon daemon_make_folder(void);
 pid_t daemon_run(const struct daemon *daemon, const char *const *command);
+// Once it is ready, its notices are refused until this is called.
+void daemon_hear_notices(struct daemon *daemon);
 // Waits for a notification that holds `text`, and skips those before it.
 void daemon_await_notice(const struct daemon *daemon, const char *text);
 // The status of a child as a shell gives it: 128 and the number for a signal.

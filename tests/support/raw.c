@@ -12,18 +12,24 @@
 
 #include "protocol/unpack.h"
 
-struct raw raw_open(const struct daemon *daemon)
+struct raw raw_adopt(int socket)
 {
     struct raw raw = {
-        .socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
+        .socket = socket,
         .unpacker = unpack_create(),
         .answers = calloc(RAW_ANSWERS, sizeof *raw.answers),
         .descriptor = -1,
     };
+    frame_reader_init(&raw.reader, FRAME_DEFAULT_LIMIT);
+    return raw;
+}
+
+struct raw raw_open(const struct daemon *daemon)
+{
+    struct raw raw = raw_adopt(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     memcpy(address.sun_path, daemon->socket, sizeof address.sun_path);
     cr_assert_eq(connect(raw.socket, (struct sockaddr *)&address, sizeof address), 0);
-    frame_reader_init(&raw.reader, FRAME_DEFAULT_LIMIT);
     return raw;
 }
 
@@ -64,7 +70,8 @@ void raw_close(struct raw *raw)
 static void await_socket(const struct raw *raw, short events)
 {
     if (poll(&(struct pollfd){.fd = raw->socket, .events = events}, 1, DAEMON_PATIENCE_MS) != 1)
-        cr_assert_fail("the daemon neither %s nor hangs up", events == POLLIN ? "answers" : "reads");
+        cr_assert_fail("the daemon neither %s nor hangs up",
+                       events == POLLIN ? "answers" : "reads");
 }
 
 uint64_t raw_queue(struct raw *raw, struct request request, int descriptor)
@@ -114,7 +121,8 @@ static void keep(struct raw *raw, const struct reply *reply)
         keep_chunk(raw, reply);
     } else if (reply->kind == REPLY_PANEL) {
         answer->panels++;
-        answer->panel_elements += reply->panel.shape[0] * reply->panel.shape[1] * reply->panel.shape[2];
+        answer->panel_elements +=
+            reply->panel.shape[0] * reply->panel.shape[1] * reply->panel.shape[2];
     } else {
         answer->complete = true;
         answer->reply = *reply;
@@ -133,7 +141,8 @@ bool raw_receive(struct raw *raw)
         if (frame_reader_fill(&raw->reader, raw->socket, &error) > FRAME_AGAIN)
             return false;
     }
-    if (status != FRAME_OK || !reply_decode(raw->unpacker, &frame, &raw->last, &raw->greeting, &error))
+    if (status != FRAME_OK ||
+        !reply_decode(raw->unpacker, &frame, &raw->last, &raw->greeting, &error))
         cr_assert_fail("%s", error.message);
     if (frame.has_descriptor) {
         if (raw->descriptor >= 0)
@@ -213,7 +222,8 @@ double raw_reported(const struct raw *raw, const char *path)
         return object->via.array.size;
     if (object->type == MSGPACK_OBJECT_BOOLEAN)
         return object->via.boolean;
-    return object->type == MSGPACK_OBJECT_POSITIVE_INTEGER ? (double)object->via.u64 : object->via.f64;
+    return object->type == MSGPACK_OBJECT_POSITIVE_INTEGER ? (double)object->via.u64
+                                                           : object->via.f64;
 }
 
 double raw_status(struct raw *raw, const char *path)

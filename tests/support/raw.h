@@ -39,7 +39,9 @@ struct raw_matrix {
     float *values;
 };
 
-struct raw raw_open(const struct daemon *daemon); // says nothing
+// The first two say nothing, and the others say hello.
+struct raw raw_adopt(int socket);
+struct raw raw_open(const struct daemon *daemon);
 struct raw raw_connect(const struct daemon *daemon);
 // As another user, which takes root: otherwise the test is skipped.
 struct raw raw_connect_as(struct daemon *daemon, uid_t uid);

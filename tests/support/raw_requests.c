@@ -65,7 +65,8 @@ static struct raw_matrix describe(enum operand_memory memory, uint64_t rows, uin
     for (uint64_t i = 0; values && i < rows * cols; i++)
         values[i] = value;
     return (struct raw_matrix){
-        .spec = {.memory = memory, .layout = {.dtype = GEMMD_F32, .rank = 2, .shape = {rows, cols}}},
+        .spec = {.memory = memory,
+                 .layout = {.dtype = GEMMD_F32, .rank = 2, .shape = {rows, cols}}},
         .rows = rows,
         .cols = cols,
         .values = values,
@@ -77,7 +78,8 @@ struct raw_matrix raw_inline(uint64_t rows, uint64_t cols, float value)
     static float storage[INLINE_MATRICES][INLINE_ELEMENTS];
     static unsigned next;
     cr_assert_leq(rows * cols, INLINE_ELEMENTS);
-    struct raw_matrix matrix = describe(MEMORY_INLINE, rows, cols, storage[next++ % INLINE_MATRICES], value);
+    struct raw_matrix matrix =
+        describe(MEMORY_INLINE, rows, cols, storage[next++ % INLINE_MATRICES], value);
     matrix.spec.data = (struct bytes){(const char *)matrix.values, rows * cols * sizeof(float)};
     return matrix;
 }

@@ -1,0 +1,211 @@
+// Workers that die, fault and hang. On a GPU the faults are real misaligned stores.
+#include <criterion/criterion.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "support/mischief.h"
+#include "support/raw.h"
+
+static struct daemon gemmd;
+static struct raw client;
+
+static void start(const char *flag, const char *value)
+{
+    gemmd = daemon_start_with_worker(daemon_on_gpu() ? "mischievous-cuda" : "mischievous-cpu", flag,
+                                     value, NULL);
+    client = raw_connect(&gemmd);
+}
+
+static void stop(void)
+{
+    raw_check_service(&client);
+    raw_close(&client);
+    daemon_stop(&gemmd);
+}
+
+static struct request scaled(struct request request, double alpha)
+{
+    request.alpha.real = alpha;
+    return request;
+}
+
+static struct request in_place(struct request request)
+{
+    request.operands[OPERAND_C] = request.operands[OPERAND_D];
+    request.beta.real = 1;
+    return request;
+}
+
+static struct request small(enum mischief mischief)
+{
+    return scaled(raw_gemm(raw_inline(2, 2, 1), raw_inline(2, 2, 1), RAW_CHUNKS), mischief);
+}
+
+TestSuite(faults, .timeout = 120);
+
+Test(faults, a_fault_is_only_a_delay_and_named_matrices_survive_it)
+{
+    start(NULL, NULL);
+    struct raw_matrix weights = raw_publish(&client, "weights", 64, 48, 2);
+    struct raw_matrix kept = raw_device(&client, 33, 17, 5), host = raw_host(&client, 8, 64, 3);
+    struct raw_matrix d = raw_device(&client, 8, 48, 0);
+    pid_t first = raw_await_worker(&client);
+    daemon_hear_notices(&gemmd);
+
+    RAW_OK(raw_call(&client, scaled(raw_gemm(host, weights, d), MISCHIEF_FAULT_ONCE)));
+    cr_assert(raw_holds(&client, d, MISCHIEF_FAULT_ONCE * 64 * 6));
+    cr_assert(raw_holds(&client, weights, 2) && raw_holds(&client, kept, 5));
+    cr_assert_neq(raw_await_worker(&client), first);
+    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 1);
+    cr_assert_eq(raw_status(&client, "jobs.rerun"), 1);
+    cr_assert_eq(raw_status(&client, "jobs.failed"), 0);
+    cr_assert(raw_status_is(&client, "workers.0.last_failure",
+                            daemon_on_gpu() ? "misaligned" : "status 70"));
+    daemon_await_notice(&gemmd, "restarting");
+    daemon_await_notice(&gemmd, "ready");
+    stop();
+}
+
+Test(faults, only_the_job_that_kills_a_worker_alone_takes_the_blame)
+{
+    start(NULL, NULL);
+    struct raw other = raw_connect(&gemmd);
+    struct raw_matrix x = raw_device(&client, 4, 4, 1), y = raw_device(&client, 4, 4, 0);
+    struct raw_matrix z = raw_device(&client, 4, 4, 0), w = raw_device(&client, 4, 4, 0);
+    pid_t worker = raw_await_worker(&client);
+
+    kill(worker, SIGSTOP);
+    uint64_t before = raw_queue(&client, raw_gemm(x, x, w), -1);
+    uint64_t guilty = raw_queue(&client, scaled(raw_gemm(x, x, y), MISCHIEF_FAULT), -1);
+    uint64_t dependent = raw_queue(&client, raw_gemm(y, x, z), -1);
+    uint64_t unrelated = raw_send(&client, raw_gemm(w, x, RAW_CHUNKS));
+    uint64_t bystander = raw_send(&other, small(1));
+    raw_await_status(&other, "workers.0.running", 5);
+    kill(worker, SIGCONT);
+
+    RAW_OK(raw_await(&client, before));
+    RAW_EXPECT(raw_await(&client, guilty), GEMMD_DEVICE_ERROR, "alone");
+    RAW_EXPECT(raw_await(&client, dependent), GEMMD_SPOILED, "a:");
+    RAW_OK(raw_await(&client, unrelated));
+    cr_assert(raw_chunks_hold(&client, 16, 16));
+    RAW_OK(raw_await(&other, bystander));
+    cr_assert(raw_chunks_hold(&other, 4, 2));
+    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 2);
+    raw_close(&other);
+    stop();
+}
+
+// If the first job ran again after the second, it would find 16 in x, not 1.
+Test(faults, no_job_runs_again_on_an_input_that_a_later_one_overwrote)
+{
+    start(NULL, NULL);
+    struct raw_matrix x = raw_device(&client, 4, 4, 1), y = raw_device(&client, 4, 4, 0);
+    struct raw_matrix ones = raw_device(&client, 4, 4, 1), z = raw_device(&client, 4, 4, 0);
+    raw_queue(&client, raw_gemm(x, ones, y), -1);
+    raw_queue(&client, raw_gemm(y, ones, x), -1);
+    RAW_OK(raw_call(&client, scaled(raw_gemm(ones, ones, z), MISCHIEF_FAULT_ONCE)));
+    cr_assert(raw_holds(&client, y, 4) && raw_holds(&client, x, 16));
+    stop();
+}
+
+Test(faults, a_job_caught_updating_its_input_fails_and_one_behind_it_does_not)
+{
+    start(NULL, NULL);
+    struct raw_matrix ones = raw_device(&client, 4, 4, 1);
+    struct raw_matrix first = raw_device(&client, 4, 4, 1), second = raw_device(&client, 4, 4, 1);
+    uint64_t caught =
+        raw_queue(&client, scaled(in_place(raw_gemm(ones, ones, first)), MISCHIEF_FAULT_ONCE), -1);
+    RAW_OK(raw_call(&client, in_place(raw_gemm(ones, ones, second))));
+    RAW_EXPECT(raw_await(&client, caught), GEMMD_DEVICE_ERROR, "in place");
+    RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, first)), GEMMD_SPOILED, "from");
+    cr_assert(raw_holds(&client, second, 5));
+    stop();
+}
+
+Test(faults, an_update_that_had_not_begun_runs_again)
+{
+    start(NULL, NULL);
+    struct raw_matrix ones = raw_device(&client, 4, 4, 1), sum = raw_device(&client, 4, 4, 1);
+    pid_t worker = raw_await_worker(&client);
+    kill(worker, SIGSTOP);
+    uint64_t update = raw_send(&client, in_place(raw_gemm(ones, ones, sum)));
+    raw_await_status(&client, "workers.0.running", 1);
+    kill(worker, SIGKILL);
+    RAW_OK(raw_await(&client, update));
+    cr_assert(raw_holds(&client, sum, 5));
+    stop();
+}
+
+Test(faults, a_streamed_job_resumes_and_announces_each_panel_once)
+{
+    enum {
+        SIDE = 1500,
+        DEPTH = 700
+    };
+    start("--pool-size", "8M");
+    struct raw_matrix a = raw_host(&client, SIDE, DEPTH, 1), b = raw_host(&client, DEPTH, SIDE, 1);
+    struct raw_matrix d = raw_host(&client, SIDE, SIDE, 0);
+    struct request request = scaled(raw_gemm(a, b, d), MISCHIEF_FAULT_THIRD_ONCE);
+    request.panels = true;
+    const struct raw_answer *answer = RAW_OK(raw_call(&client, request));
+    cr_assert_gt(answer->panels, 3);
+    cr_assert_eq(answer->panel_elements, SIDE * SIDE);
+    cr_assert(raw_holds(&client, d, MISCHIEF_FAULT_THIRD_ONCE * DEPTH));
+    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 1);
+    stop();
+}
+
+Test(faults, a_named_matrix_that_a_fault_changed_is_refused)
+{
+    start(NULL, NULL);
+    struct raw_matrix hit = raw_publish(&client, "hit", 64, 64, 1);
+    struct raw_matrix missed = raw_publish(&client, "missed", 64, 64, 2);
+    RAW_EXPECT(raw_call(&client, scaled(raw_gemm(raw_inline(1, 64, 1), hit, RAW_CHUNKS),
+                                        MISCHIEF_SCRIBBLE_ONCE)),
+               GEMMD_DEVICE_ERROR, "changed this named matrix");
+    RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, hit)), GEMMD_DEVICE_ERROR, "publish it anew");
+    cr_assert(raw_holds(&client, missed, 2));
+    cr_assert(raw_holds(&client, raw_publish(&client, "hit", 64, 64, 3), 3));
+    stop();
+}
+
+Test(faults, a_worker_that_hangs_is_replaced)
+{
+    start("--hang-timeout", "2");
+    RAW_OK(raw_call(&client, small(MISCHIEF_HANG_ONCE)));
+    cr_assert(raw_chunks_hold(&client, 4, 2 * MISCHIEF_HANG_ONCE));
+    cr_assert_geq(raw_status(&client, "limits.hang-timeout.refusals"), 1);
+    cr_assert(daemon_has_logged(&gemmd, "hung"));
+    stop();
+}
+
+Test(faults, a_step_that_fails_fails_its_job_and_spares_the_worker)
+{
+    start(NULL, NULL);
+    struct raw_matrix x = raw_device(&client, 4, 4, 1), y = raw_device(&client, 4, 4, 1);
+    uint64_t refused = raw_queue(&client, scaled(raw_gemm(x, x, y), MISCHIEF_REFUSE), -1);
+    RAW_EXPECT(raw_call(&client, raw_gemm(x, y, RAW_CHUNKS)), GEMMD_SPOILED, "b:");
+    RAW_EXPECT(raw_await(&client, refused), GEMMD_UNSUPPORTED, "the test refuses");
+    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 0);
+    stop();
+}
+
+Test(faults, without_a_worker_status_answers_and_jobs_wait_a_bounded_time)
+{
+    start("--worker-timeout", "0.3");
+    struct raw_matrix kept = raw_device(&client, 4, 4, 7);
+    char broken[DAEMON_PATH_SIZE];
+    snprintf(broken, sizeof broken, "%s/" MISCHIEF_BROKEN, gemmd.folder);
+    close(open(broken, O_WRONLY | O_CREAT, 0600));
+    kill(raw_await_worker(&client), SIGKILL);
+
+    RAW_EXPECT(raw_call(&client, small(1)), GEMMD_UNAVAILABLE, "no worker");
+    cr_assert(raw_status_is(&client, "workers.0.state", "restarting"));
+    cr_assert_lt(raw_status(&client, "workers.0.restarts"), 30, "restarts must back off");
+    unlink(broken);
+    raw_await_worker(&client);
+    cr_assert(raw_holds(&client, kept, 7));
+    stop();
+}

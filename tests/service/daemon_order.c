@@ -1,0 +1,161 @@
+// A connection is a stream: order, spoiled outputs, names, and what clients leave behind.
+#include <criterion/criterion.h>
+#include <signal.h>
+
+#include "support/footprint.h"
+#include "support/raw.h"
+
+static struct daemon gemmd;
+static struct raw client;
+
+static void connect_to(struct daemon started)
+{
+    gemmd = started;
+    client = raw_connect(&gemmd);
+}
+
+static void stop(void)
+{
+    raw_check_service(&client);
+    raw_close(&client);
+    daemon_stop(&gemmd);
+}
+
+static struct raw_matrix top_row(struct raw_matrix matrix)
+{
+    matrix.rows = matrix.spec.layout.shape[0] = 1;
+    return matrix;
+}
+
+TestSuite(order, .timeout = 120);
+
+Test(order, a_refused_job_spoils_its_output_for_later_jobs_only)
+{
+    connect_to(daemon_start(NULL));
+    struct raw_matrix x = raw_device(&client, 4, 4, 1), y = raw_device(&client, 4, 4, 2);
+    struct raw_matrix z = raw_device(&client, 4, 4, 0);
+    uint64_t earlier = raw_queue(&client, raw_gemm(x, y, RAW_CHUNKS), -1);
+    uint64_t refused = raw_queue(&client, raw_gemm(x, raw_inline(3, 4, 1), y), -1);
+    uint64_t later = raw_queue(&client, raw_gemm(x, y, z), -1);
+    RAW_EXPECT(raw_await(&client, later), GEMMD_SPOILED, "b:");
+    RAW_EXPECT(raw_await(&client, refused), GEMMD_INVALID_ARGUMENT, "rows");
+    RAW_OK(raw_await(&client, earlier));
+    RAW_EXPECT(raw_call(&client, raw_about(OP_PUBLISH, z, "z")), GEMMD_SPOILED, "");
+
+    RAW_OK(raw_call(&client, raw_copy(top_row(z), top_row(x))));
+    RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, z)), GEMMD_SPOILED, "");
+    RAW_OK(raw_call(&client, raw_copy(z, x)));
+    cr_assert(raw_holds(&client, z, 1));
+    RAW_OK(raw_call(&client, raw_about(OP_CLEAR, y, NULL)));
+    cr_assert(raw_holds(&client, y, 2));
+    stop();
+}
+
+Test(order, cancel_and_deadlines_answer_without_waiting_for_the_jobs_ahead)
+{
+    connect_to(daemon_start(NULL));
+    struct raw_matrix x = raw_device(&client, 4, 4, 1), y = raw_device(&client, 4, 4, 2);
+    pid_t worker = raw_await_worker(&client);
+    kill(worker, SIGSTOP);
+    uint64_t ahead = raw_send(&client, raw_allocate(1));
+    struct request cancel = raw_request(OP_CANCEL), hurried = raw_gemm(x, x, RAW_CHUNKS);
+    cancel.target = raw_send(&client, raw_gemm(x, x, y));
+    hurried.deadline_us = 1000;
+    hurried.priority = REQUEST_MAX_PRIORITY;
+    RAW_EXPECT(raw_call(&client, hurried), GEMMD_DEADLINE_EXCEEDED, "1000 us");
+    RAW_OK(raw_call(&client, cancel));
+    RAW_EXPECT(raw_await(&client, cancel.target), GEMMD_CANCELLED, "");
+    kill(worker, SIGCONT);
+    RAW_OK(raw_await(&client, ahead));
+    RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, y)), GEMMD_SPOILED, "");
+    stop();
+}
+
+Test(order, names_take_effect_in_order_with_no_wait_between)
+{
+    connect_to(daemon_start(NULL));
+    struct raw_matrix old = raw_publish(&client, "w", 2, 2, 1), new = raw_device(&client, 2, 2, 2);
+    struct raw_matrix before = raw_device(&client, 2, 2, 0), after = raw_device(&client, 2, 2, 0);
+    raw_queue(&client, raw_copy(before, old), -1);
+    raw_queue(&client, raw_about(OP_PUBLISH, new, "w"), -1);
+    raw_queue(&client, raw_copy(after, old), -1);
+    uint64_t write = raw_queue(&client, raw_copy(new, before), -1);
+    raw_queue(&client, raw_about(OP_REMOVE, old, "w"), -1);
+    RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, old)), GEMMD_NOT_FOUND, "named w");
+    RAW_EXPECT(raw_await(&client, write), GEMMD_PERMISSION_DENIED, "read-only");
+    cr_assert(raw_holds(&client, before, 1) && raw_holds(&client, after, 2));
+    cr_assert(raw_holds(&client, new, 2), "a refused write must not spoil a published matrix");
+    stop();
+}
+
+Test(order, large_jobs_of_one_connection_keep_their_dependencies)
+{
+    enum {
+        SIDE = 700
+    };
+    connect_to(daemon_start("--pool-size", "16M", NULL));
+    struct raw_matrix ones = raw_host(&client, SIDE, SIDE, 1), x = raw_host(&client, SIDE, SIDE, 1);
+    struct raw_matrix y = raw_host(&client, SIDE, SIDE, 0), z = raw_host(&client, SIDE, SIDE, 0);
+    raw_queue(&client, raw_gemm(x, ones, y), -1);
+    raw_queue(&client, raw_gemm(ones, x, z), -1);
+    raw_queue(&client, raw_gemm(y, ones, x), -1);
+    cr_assert(raw_holds(&client, x, SIDE * SIDE) && raw_holds(&client, z, SIDE));
+    stop();
+}
+
+Test(order, new_buffers_hold_nothing_of_old_ones)
+{
+    connect_to(daemon_start(NULL));
+    struct raw other = raw_connect(&gemmd);
+    raw_device(&other, 256, 256, 7);
+    raw_close(&other);
+    raw_await_status(&client, "pool.used_bytes", 0);
+    cr_assert(raw_holds(&client, raw_device(&client, 256, 256, 0), 0));
+    stop();
+}
+
+Test(order, a_buffer_outlives_its_handle_and_its_owner_while_a_job_uses_it)
+{
+    connect_to(daemon_start(NULL));
+    struct raw doomed = raw_connect(&gemmd);
+    struct raw_matrix mine = raw_device(&client, 4, 4, 3), theirs = raw_device(&doomed, 4, 4, 1);
+    struct raw_matrix output = raw_host(&doomed, 4, 4, 0), dropped = raw_host(&doomed, 4, 4, 0);
+    RAW_OK(raw_call(&doomed, raw_copy(output, dropped)));
+    pid_t worker = raw_await_worker(&client);
+    kill(worker, SIGSTOP);
+    uint64_t job = raw_send(&client, raw_gemm(mine, mine, RAW_CHUNKS));
+    RAW_OK(raw_call(&client, raw_about(OP_FREE, mine, NULL)));
+    raw_queue(&doomed, raw_gemm(theirs, theirs, output), -1);
+    raw_queue(&doomed, raw_allocate(1), -1);
+    raw_send(&doomed, raw_gemm(theirs, theirs, dropped));
+    raw_await_status(&client, "workers.0.running", 2);
+    raw_close(&doomed);
+    raw_await_status(&client, "connections", 1);
+    cr_assert_gt(raw_status(&client, "pool.used_bytes"), 0);
+    kill(worker, SIGCONT);
+
+    RAW_OK(raw_await(&client, job));
+    cr_assert(raw_chunks_hold(&client, 16, 36));
+    raw_await_status(&client, "pool.used_bytes", 0);
+    raw_await_status(&client, "host.pinned_bytes", 0);
+    cr_assert(output.values[15] == 4 && dropped.values[15] == 0);
+    stop();
+}
+
+// To the daemon, a client that is killed is one that hangs up.
+Test(order, a_hundred_clients_that_vanish_leave_nothing)
+{
+    uint64_t size = daemon_on_gpu() ? 1 << 30 : 40 << 20;
+    connect_to(daemon_start("--slab-timeout", "0.05", NULL));
+    raw_check_service(&client);
+    struct footprint start = footprint_take(&gemmd, &client);
+    for (int i = 0; i < 100; i++) {
+        struct raw doomed = raw_connect(&gemmd);
+        struct raw_matrix host = raw_host(&doomed, 256, 256, 1);
+        RAW_OK(raw_call(&doomed, raw_allocate(size)));
+        raw_send(&doomed, raw_gemm(host, host, RAW_CHUNKS));
+        raw_close(&doomed);
+    }
+    footprint_await(&gemmd, &client, &start);
+    stop();
+}

@@ -1,0 +1,66 @@
+#include "mischief.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "gemm/backend.h"
+
+__typeof__(backend_open) __real_backend_open, __wrap_backend_open;
+__typeof__(backend_multiply) __real_backend_multiply, __wrap_backend_multiply;
+
+// The harness puts the socket for notifications in the daemon's folder.
+static const char *in_folder(const char *name)
+{
+    static char path[256];
+    char socket[128];
+    snprintf(socket, sizeof socket, "%s", getenv("NOTIFY_SOCKET"));
+    snprintf(path, sizeof path, "%s/%s", dirname(socket), name);
+    return path;
+}
+
+static bool is_first_time(const char *name)
+{
+    int marker = open(in_folder(name), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (marker >= 0)
+        close(marker);
+    return marker >= 0;
+}
+
+struct backend *__wrap_backend_open(unsigned ordinal, struct error *error)
+{
+    if (access(in_folder(MISCHIEF_BROKEN), F_OK) != 0)
+        return __real_backend_open(ordinal, error);
+    error_set(error, GEMMD_DEVICE_ERROR, "the test has broken the device");
+    return NULL;
+}
+
+static bool should_fault(double alpha)
+{
+    static unsigned parts;
+    return alpha == MISCHIEF_FAULT || (alpha == MISCHIEF_FAULT_ONCE && is_first_time("faulted")) ||
+           (alpha == MISCHIEF_FAULT_THIRD_ONCE && ++parts == 3 && is_first_time("faulted-third"));
+}
+
+bool __wrap_backend_multiply(struct backend *backend, unsigned stream,
+                             const struct product *product, const struct plan *plan,
+                             uint64_t scratch, gemmd_route *route, struct error *error)
+{
+    double alpha = product->alpha.real;
+    if (alpha == MISCHIEF_REFUSE)
+        return error_set(error, GEMMD_UNSUPPORTED, "the test refuses this product");
+    if (alpha == MISCHIEF_HANG_ONCE && is_first_time("hung")) {
+        for (;;)
+            pause();
+    }
+    if (!__real_backend_multiply(backend, stream, product, plan, scratch, route, error))
+        return false;
+    bool scribbles = alpha == MISCHIEF_SCRIBBLE_ONCE && is_first_time("scribbled");
+    if (scribbles && !backend_zero(backend, stream, product->b.start, 256, error))
+        return false;
+    if (scribbles || should_fault(alpha))
+        mischief_fault(backend, stream, product->d.start);
+    return true;
+}

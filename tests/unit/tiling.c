@@ -1,0 +1,211 @@
+// The geometry of tilings. That their products are right is tested through the service.
+#include "gemm/tiling.h"
+
+#include <criterion/criterion.h>
+#include <stdlib.h>
+
+#include "support/seeded.h"
+#include "support/trial_data.h"
+#include "vocabulary/dtype.h"
+
+#define MIB (UINT64_C(1) << 20)
+
+static const struct device_traits hopper = {
+    .kind = DEVICE_CUDA,
+    .name = "a Hopper card",
+    .capability = 90,
+    .processors = 132,
+    .shared_memory = 232448,
+    .bandwidth = 3.0e6,
+};
+
+static struct tiling_terms terms;
+
+static void set_up(void)
+{
+    terms = (struct tiling_terms){.device = &hopper, .plans = plan_cache_create(&hopper)};
+}
+
+static void tear_down(void)
+{
+    plan_cache_destroy(terms.plans);
+}
+
+static struct product product_of(const struct trial *trial)
+{
+    uint64_t size;
+    return trial_data_layout(trial, &size);
+}
+
+static struct tiling cut(gemmd_dtype dtype, uint64_t m, uint64_t n, uint64_t k, bool on_host,
+                         uint64_t workspace)
+{
+    struct trial trial = trial_make("cut", dtype, 1, m, n, k, "nn");
+    struct product product = product_of(&trial);
+    struct tiling tiling;
+    struct error error;
+    terms.workspace_size = workspace;
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+        terms.on_host[operand] = on_host && view_is_present(&product.operands[operand]);
+    cr_assert(tiling_cut(&tiling, &product, &terms, &error), "%s", error.message);
+    return tiling;
+}
+
+// How many times the whole operand would cross the bus.
+static double crossings(const struct tiling *tiling, enum operand operand)
+{
+    const struct view *whole = &tiling->product.operands[operand];
+    uint64_t *held = calloc(tiling->stages[operand].slots, sizeof *held), elements = 0;
+    for (uint64_t number = 0; number < tiling->parts; number++) {
+        struct tiling_part part = tiling_part(tiling, number);
+        struct view source = tiling_source(tiling, &part, operand);
+        uint64_t panel = tiling_panel(tiling, &part, operand);
+        uint64_t *slot = &held[panel % tiling->stages[operand].slots];
+        elements += *slot == panel + 1 ? 0 : source.rows * source.cols;
+        *slot = panel + 1;
+    }
+    free(held);
+    return (double)elements / (double)(whole->rows * whole->cols);
+}
+
+static bool stays_in_its_slot(const struct tiling *tiling, const struct tiling_stage *stage,
+                              const struct view *view)
+{
+    return view->start >= stage->offset && stage->offset >= tiling->scratch_size &&
+           (view->start - stage->offset) % stage->slot_size == 0 && view->start % 256 == 0 &&
+           view_span(view) <= stage->slot_size &&
+           view->start + stage->slot_size <= tiling->workspace_size;
+}
+
+static bool is_sound(const struct tiling *tiling, const struct tiling_part *part)
+{
+    struct tiling_piece piece;
+    struct plan plan;
+    struct error error;
+    tiling_piece(tiling, part, &piece);
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        const struct tiling_stage *stage =
+            tiling_stages(tiling, part, operand) ? &tiling->stages[operand] : &tiling->sums;
+        if (piece.in_workspace[operand] &&
+            !stays_in_its_slot(tiling, stage, &piece.product.operands[operand]))
+            return false;
+    }
+    return tiling_plan(tiling, &piece, &terms, &plan, &error) &&
+           plan.scratch_size <= tiling->scratch_size;
+}
+
+// Every place on the grid of parts comes once, and the parts add up to the whole.
+static bool covers_the_product(const struct tiling *tiling)
+{
+    const struct view *d = &tiling->product.d;
+    bool *seen = calloc(tiling->parts, sizeof *seen), sound = true;
+    uint64_t volume = 0;
+    for (uint64_t number = 0; number < tiling->parts && sound; number++) {
+        struct tiling_part part = tiling_part(tiling, number);
+        uint64_t place = 0, size = 1;
+        for (unsigned axis = 0; axis < AXIS_COUNT; axis++) {
+            sound &= part.index[axis] < tiling->count[axis];
+            place = place * tiling->count[axis] + part.index[axis];
+            size *= part.size[axis];
+        }
+        sound = sound && !seen[place] && is_sound(tiling, &part);
+        seen[sound ? place : 0] = true;
+        volume += size;
+    }
+    free(seen);
+    return sound && volume == d->batch * d->rows * d->cols * tiling->product.a.cols;
+}
+
+TestSuite(tiling, .init = set_up, .fini = tear_down, .timeout = 120);
+
+Test(tiling, random_products_are_covered_once_within_any_workspace)
+{
+    static const uint64_t workspaces[] = {MIB / 4, 2 * MIB, 32 * MIB, 4096 * MIB};
+    uint64_t random = 11, cut_along_k = 0;
+    for (int i = 0; i < 1500; i++) {
+        struct trial trial = trial_random(&random, 3000);
+        struct product product = product_of(&trial);
+        struct tiling tiling;
+        struct error error;
+        terms.workspace_size = SEEDED_PICK(&random, workspaces);
+        for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+            terms.on_host[operand] =
+                view_is_present(&product.operands[operand]) && !seeded_one_in(&random, 3);
+        if (view_is_empty(&product.d))
+            continue;
+        cr_assert(tiling_cut(&tiling, &product, &terms, &error), "trial %d: %s", i, error.message);
+        cr_assert_leq(tiling.workspace_size, terms.workspace_size);
+        cr_assert(covers_the_product(&tiling), "trial %d", i);
+        cr_assert(!product.reproducible || tiling.count[AXIS_K] == 1);
+        cut_along_k += tiling.count[AXIS_K] > 1;
+    }
+    cr_assert_gt(cut_along_k, 10);
+}
+
+Test(tiling, a_short_product_is_one_part_and_a_long_one_is_sliced)
+{
+    cr_assert_eq(cut(GEMMD_BF16, 4096, 4096, 4096, false, 4096 * MIB).parts, 1);
+    cr_assert_eq(cut(GEMMD_BF16, 16, 4096, 4096, true, 4096 * MIB).parts, 1);
+    struct tiling sliced = cut(GEMMD_BF16, 16384, 16384, 16384, false, 4096 * MIB);
+    cr_assert(sliced.parts >= 8 && sliced.parts <= 32 && sliced.count[AXIS_K] == 1);
+    cr_assert_leq(sliced.plan.microseconds, 1.1 * tiling_slice_microseconds(&hopper));
+}
+
+Test(tiling, each_input_crosses_the_bus_once_while_one_of_them_fits)
+{
+    static const uint64_t workspaces[] = {8192 * MIB, 900 * MIB};
+    for (size_t i = 0; i < LENGTH_OF(workspaces); i++) {
+        struct tiling tiling = cut(GEMMD_F64, 8192, 8192, 8192, true, workspaces[i]);
+        cr_assert(crossings(&tiling, OPERAND_A) == 1 && crossings(&tiling, OPERAND_B) == 1);
+        cr_assert_eq(tiling.band == 0, i == 0);
+    }
+    struct tiling tight = cut(GEMMD_F64, 8192, 8192, 8192, true, 400 * MIB);
+    cr_assert(crossings(&tight, OPERAND_A) == 1 && crossings(&tight, OPERAND_B) <= 8);
+}
+
+Test(tiling, only_the_ends_of_k_see_c_and_the_bias)
+{
+    struct trial trial = trial_make("deep", GEMMD_BF16, 1, 64, 64, 100000, "nt");
+    trial_add_c(&trial, 0.5, GEMMD_F16, VIEW_ROW_MAJOR);
+    trial_add_bias(&trial, GEMMD_BF16, 0);
+    trial.product.activation = GEMMD_RELU;
+    struct product product = product_of(&trial);
+    struct tiling tiling;
+    struct error error;
+    terms.workspace_size = MIB;
+    terms.on_host[OPERAND_A] = true;
+    cr_assert(tiling_cut(&tiling, &product, &terms, &error) && tiling.count[AXIS_K] > 2);
+    for (uint64_t number = 0; number < tiling.count[AXIS_K]; number++) {
+        struct tiling_part part = tiling_part(&tiling, number);
+        struct tiling_piece piece;
+        tiling_piece(&tiling, &part, &piece);
+        bool first = number == 0, last = number + 1 == tiling.count[AXIS_K];
+        cr_assert_eq(piece.product.c.dtype, first ? GEMMD_F16 : GEMMD_F32);
+        cr_assert_eq(piece.product.beta.real, first ? 0.5 : 1);
+        cr_assert_eq(piece.product.d.dtype, last ? GEMMD_BF16 : GEMMD_F32);
+        cr_assert_eq(view_is_present(&piece.product.bias), last);
+        cr_assert_eq(piece.product.activation == GEMMD_RELU, last);
+    }
+}
+
+Test(tiling, tiles_in_order_follow_each_other_in_the_packed_result)
+{
+    uint64_t random = 5;
+    for (int i = 0; i < 300; i++) {
+        struct trial trial =
+            trial_make("ordered", GEMMD_F32, 1 + seeded_below(&random, 5),
+                       1 + seeded_below(&random, 600), 1 + seeded_below(&random, 600), 3, "nn");
+        uint64_t bytes = UINT64_C(1024) << seeded_below(&random, 13), end = 0;
+        struct tiling tiling;
+        tiling_cut_in_order(&tiling, &trial.product, bytes);
+        for (uint64_t number = 0; number < tiling.parts; number++) {
+            struct tiling_part part = tiling_part(&tiling, number);
+            struct view tile = tiling_source(&tiling, &part, OPERAND_D);
+            uint64_t size = tile.batch * tile.rows * tile.cols * dtype_size(tile.dtype);
+            if (tile.start != end || view_span(&tile) != size || size > bytes)
+                cr_assert_fail("trial %d, tile %ju", i, (uintmax_t)number);
+            end += size;
+        }
+        cr_assert_eq(end, view_span(&trial.product.d));
+    }
+}
