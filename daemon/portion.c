@@ -105,23 +105,30 @@ static void plan_bytes(struct job *job, double bytes, bool crosses_bus)
     job->mode = crosses_bus && job->cost > SHORT_COPY_MICROSECONDS ? MODE_BUS : MODE_TASK;
 }
 
-// Whether it leaves work for the device.
-static bool plan(struct job *job, struct error *error)
+// An empty product is still planned, for the sake of its reply.
+static bool plan_nothing(struct job *job, struct error *error)
+{
+    if (job->op != OP_COPY &&
+        !plan_choose(&job->product, &job->device->traits, &job->tiling.plan, error))
+        return false;
+    job->route = job->tiling.plan.route;
+    return true;
+}
+
+static bool plan(struct job *job, bool *has_work, struct error *error)
 {
     struct product product;
     if (job->op == OP_ALLOCATE || job->op == OP_PUBLISH) {
         plan_bytes(job, (double)(job->sealed ? job->sealed : job->buffers[OPERAND_D])->size, false);
+        *has_work = true;
         return true;
     }
-    if (view_is_empty(&job->product.d)) {
-        if (job->op != OP_COPY &&
-            plan_choose(&job->product, &job->device->traits, &job->tiling.plan, error))
-            job->route = job->tiling.plan.route;
-        return false;
-    }
+    if (view_is_empty(&job->product.d))
+        return plan_nothing(job, error);
+    *has_work = job->op != OP_EXPLAIN;
     select_portion(job, &product);
     if (job->op != OP_COPY)
-        return plan_product(job, &product, error) && job->op == OP_GEMM;
+        return plan_product(job, &product, error);
     job->tiling.product = product;
     plan_bytes(job, bytes_of(&product.d), is_on_host(job, OPERAND_C) || is_on_host(job, OPERAND_D));
     return true;
@@ -130,15 +137,15 @@ static bool plan(struct job *job, struct error *error)
 void portion_plan(struct job *job)
 {
     struct error error;
-    error.code = GEMMD_OK;
-    if (plan(job, &error)) {
+    bool has_work = false;
+    if (!plan(job, &has_work, &error)) {
+        job_fail(job, &error);
+    } else if (!has_work) {
+        job_finish(job);
+    } else {
         job->state = JOB_PLANNED;
         job->lane =
             job->mode == MODE_TASK ? scheduler_lane(&job->device->scheduler, job->cost) : LANE_BULK;
-    } else if (error.code != GEMMD_OK) {
-        job_fail(job, &error);
-    } else {
-        job_finish(job);
     }
 }
 

@@ -14,6 +14,7 @@ enum {
     ROUND_SIZE = 256, // cuts fall on multiples of this, unless memory forces smaller ones
     LARGEST_PANEL = 256 << 20,
     MOST_SLOTS = 4096,
+    SAMPLES = 3 * 3 * 3 * 3,
     PADDING_ALLOWANCE = 32 << 10, // bytes; beyond them padding may add a quarter to a panel
     ROOMY_DEPTH = 4,              // slots for C and D, so that copies can run ahead and behind
     TIGHT_DEPTH = 2,
@@ -199,30 +200,38 @@ static bool arrange(struct tiling *tiling, uint64_t depth, uint64_t limit)
     return false;
 }
 
-// Parts differ in shape at the far edges, and in alignment from one batch to the next. Any that
-// wants more scratch than these gets a plan that needs none.
-static bool size_scratch(struct tiling *tiling, const struct tiling_terms *terms,
+// Parts differ in shape at the far edges and in alignment from one to the next, so the samples are
+// every combination of the first, second and last along each axis. False if there is no such part.
+static bool find_sample(const struct tiling *tiling, unsigned sample, uint64_t *number)
+{
+    *number = 0;
+    for (unsigned axis = 0; axis < AXIS_COUNT; axis++, sample /= 3) {
+        uint64_t choice = sample % 3, count = tiling->count[axis];
+        if (choice >= count)
+            return false;
+        *number = *number * count + (choice == 2 ? count - 1 : choice);
+    }
+    return true;
+}
+
+// Plans with no more scratch than `most`, and keeps as much as any sample wants.
+static bool size_scratch(struct tiling *tiling, const struct tiling_terms *terms, uint64_t most,
                          struct error *error)
 {
-    uint64_t depth = tiling->count[AXIS_K], cols = tiling->count[AXIS_N];
-    uint64_t batch = tiling->count[AXIS_M] * cols * depth;
-    const uint64_t samples[] = {
-        0, 1, depth - 1, depth, (cols - 1) * depth, batch - cols * depth, batch, tiling->parts - 1,
-    };
-    uint64_t most = 0;
     tiling->band = 1;
-    tiling->scratch_size = UINT64_MAX;
-    for (unsigned i = 0; i < sizeof samples / sizeof *samples; i++) {
+    tiling->scratch_size = most;
+    if (!plan_part(tiling, 0, terms, &tiling->plan, error))
+        return false;
+    uint64_t wanted = tiling->plan.scratch_size, number;
+    for (unsigned sample = 1; sample < SAMPLES && tiling->parts > 1; sample++) {
         struct plan plan;
-        if (samples[i] >= tiling->parts || (i > 0 && samples[i] == 0))
+        if (!find_sample(tiling, sample, &number))
             continue;
-        if (!plan_part(tiling, samples[i], terms, &plan, error))
+        if (!plan_part(tiling, number, terms, &plan, error))
             return false;
-        if (i == 0)
-            tiling->plan = plan;
-        most = plan.scratch_size > most ? plan.scratch_size : most;
+        wanted = plan.scratch_size > wanted ? plan.scratch_size : wanted;
     }
-    tiling->scratch_size = round_up(most, POOL_ALIGNMENT);
+    tiling->scratch_size = round_up(wanted, POOL_ALIGNMENT);
     return true;
 }
 
@@ -248,18 +257,16 @@ static bool fit(struct tiling *tiling, const struct tiling_terms *terms, struct 
 {
     uint64_t limit = terms->workspace_size;
     do {
-        if (tiling->parts > 1 && !size_scratch(tiling, terms, error))
+        if (tiling->parts > 1 && !size_scratch(tiling, terms, UINT64_MAX, error))
             return false;
         if (arrange(tiling, ROOMY_DEPTH, limit) || arrange(tiling, TIGHT_DEPTH, limit))
             return true;
         // Rather than make the tiles tiny for the sake of scratch, go without it.
-        if (tiling->scratch_size > 0 && tiling->size[longer_side(tiling)] <= ROUND_SIZE &&
-            tiling->size[AXIS_BATCH] == 1) {
-            tiling->scratch_size = 0;
-            if (arrange(tiling, TIGHT_DEPTH, limit) &&
-                plan_part(tiling, 0, terms, &tiling->plan, error))
-                return true;
-        }
+        bool is_small =
+            tiling->size[AXIS_BATCH] == 1 && tiling->size[longer_side(tiling)] <= ROUND_SIZE;
+        if (is_small && tiling->scratch_size > 0 && size_scratch(tiling, terms, 0, error) &&
+            arrange(tiling, TIGHT_DEPTH, limit))
+            return true;
     } while (shrink(tiling));
     return error_set(error, GEMMD_OUT_OF_MEMORY,
                      "%sone row of a and one column of b, of %" PRIu64
@@ -284,7 +291,7 @@ bool tiling_cut(struct tiling *tiling, const struct product *product,
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
         tiling->bus_microseconds +=
             (double)tiling->stages[operand].slot_size / BUS_BYTES_A_MICROSECOND;
-    if (!size_scratch(tiling, terms, error))
+    if (!size_scratch(tiling, terms, UINT64_MAX, error))
         return false;
     slice(tiling, terms);
     return fit(tiling, terms, error);

@@ -90,8 +90,8 @@ static bool is_sound(const struct tiling *tiling, const struct tiling_part *part
             !stays_in_its_slot(tiling, stage, &piece.product.operands[operand]))
             return false;
     }
-    return tiling_plan(tiling, &piece, &terms, &plan, &error) &&
-           plan.scratch_size <= tiling->scratch_size;
+    cr_expect(tiling_plan(tiling, &piece, &terms, &plan, &error), "%s", error.message);
+    return plan.scratch_size <= tiling->scratch_size;
 }
 
 // Every place on the grid of parts comes once, and the parts add up to the whole.
@@ -122,7 +122,7 @@ Test(tiling, random_products_are_covered_once_within_any_workspace)
 {
     static const uint64_t workspaces[] = {MIB / 4, 2 * MIB, 32 * MIB, 4096 * MIB};
     uint64_t random = 11, cut_along_k = 0;
-    for (int i = 0; i < 1500; i++) {
+    for (int i = 0; i < 3000; i++) {
         struct trial trial = trial_random(&random, 3000);
         struct product product = product_of(&trial);
         struct tiling tiling;
@@ -135,7 +135,11 @@ Test(tiling, random_products_are_covered_once_within_any_workspace)
             continue;
         cr_assert(tiling_cut(&tiling, &product, &terms, &error), "trial %d: %s", i, error.message);
         cr_assert_leq(tiling.workspace_size, terms.workspace_size);
-        cr_assert(covers_the_product(&tiling), "trial %d", i);
+        if (!covers_the_product(&tiling)) {
+            trial_print(&trial, stderr);
+            cr_assert_fail("trial %d, in parts of %jux%jux%jux%ju", i, tiling.size[0],
+                           tiling.size[1], tiling.size[2], tiling.size[3]);
+        }
         cr_assert(!product.reproducible || tiling.count[AXIS_K] == 1);
         cut_along_k += tiling.count[AXIS_K] > 1;
     }
