@@ -11,6 +11,7 @@ constexpr unsigned BLOCKS = 2048;
 constexpr unsigned THREADS = 256;
 constexpr unsigned WARP = 32;
 constexpr unsigned SAMPLES = 2048; // a warp for each
+constexpr unsigned COPY_DEPTH = 4; // loads that a thread has in flight
 
 __device__ uint64_t thread_index()
 {
@@ -162,6 +163,22 @@ __global__ void read_all(uint4 *memory, uint64_t count)
         memory->x = bits;
 }
 
+__global__ void copy_all(uint4 *__restrict__ to, const uint4 *__restrict__ from, uint64_t count)
+{
+    uint64_t first = uint64_t{blockIdx.x} * COPY_DEPTH * THREADS + threadIdx.x;
+    uint4 pieces[COPY_DEPTH];
+#pragma unroll
+    for (unsigned i = 0; i < COPY_DEPTH; i++) {
+        if (first + i * THREADS < count)
+            pieces[i] = from[first + i * THREADS];
+    }
+#pragma unroll
+    for (unsigned i = 0; i < COPY_DEPTH; i++) {
+        if (first + i * THREADS < count)
+            to[first + i * THREADS] = pieces[i];
+    }
+}
+
 } // namespace
 
 void device_data_fill(uint64_t address, uint64_t size, gemmd_dtype dtype, cudaStream_t stream)
@@ -196,6 +213,14 @@ void device_data_check_copy(const view *to, const view *from, device_findings *f
 {
     check_copy<<<BLOCKS, THREADS, 0, stream>>>(*to, *from, round_up(to->rows, VIEW_EXTENT_MULTIPLE),
                                                round_up(to->cols, VIEW_EXTENT_MULTIPLE), findings);
+}
+
+void device_data_copy(uint64_t to, uint64_t from, uint64_t size, cudaStream_t stream)
+{
+    uint64_t count = size / sizeof(uint4);
+    auto blocks = static_cast<unsigned>(divide_up(count, COPY_DEPTH * THREADS));
+    copy_all<<<blocks, THREADS, 0, stream>>>(reinterpret_cast<uint4 *>(to),
+                                             reinterpret_cast<const uint4 *>(from), count);
 }
 
 void device_data_read(uint64_t address, uint64_t size, cudaStream_t stream)

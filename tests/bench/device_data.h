@@ -30,6 +30,8 @@ void device_data_check_product(const struct view *a, const struct view *b, const
 void device_data_check_copy(const struct view *to, const struct view *from,
                             struct device_findings *findings, cudaStream_t stream);
 
+// The plainest fast copy: the range's whole 16-byte pieces, between aligned addresses.
+void device_data_copy(uint64_t to, uint64_t from, uint64_t size, cudaStream_t stream);
 // Reads the range, which pushes all else out of the cache.
 void device_data_read(uint64_t address, uint64_t size, cudaStream_t stream);
 

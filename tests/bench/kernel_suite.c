@@ -1,5 +1,6 @@
 #include "kernel_suite.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "problem.h"
@@ -168,7 +169,15 @@ static void run_product(struct rig *rig, const struct kernel_case *item, bool al
     rig_dismiss(race.lanes, LANE_COUNT);
 }
 
-// Repacking, against a plain copy of as many bytes. The matrix is several times the cache.
+// Repacking, against the faster of two plain copies of as many bytes: the driver's, and a kernel.
+// The matrix is several times the cache.
+
+enum {
+    LANE_REPACK,
+    LANE_MEMCPY,
+    LANE_COPY_KERNEL,
+    REPACK_LANES,
+};
 
 struct repack {
     struct rig *rig;
@@ -182,7 +191,7 @@ static bool launch_repack(void *context, unsigned turn, struct error *error)
     return backend_copy(repack->rig->backend, RIG_STREAM, COPY_ON_DEVICE, &repack->copy, 1, error);
 }
 
-static bool launch_plain_copy(void *context, unsigned turn, struct error *error)
+static bool launch_memcpy(void *context, unsigned turn, struct error *error)
 {
     (void)turn;
     const struct repack *repack = context;
@@ -190,6 +199,18 @@ static bool launch_plain_copy(void *context, unsigned turn, struct error *error)
     cudaError_t status =
         cudaMemcpyAsync((void *)rig->operands[1].address, (void *)rig->operands[0].address,
                         view_span(&repack->copy.from), cudaMemcpyDeviceToDevice, rig->stream);
+    return status == cudaSuccess ||
+           error_set(error, GEMMD_DEVICE_ERROR, "%s", cudaGetErrorString(status));
+}
+
+static bool launch_copy_kernel(void *context, unsigned turn, struct error *error)
+{
+    (void)turn;
+    const struct repack *repack = context;
+    const struct rig *rig = repack->rig;
+    device_data_copy(rig->operands[1].address, rig->operands[0].address,
+                     view_span(&repack->copy.from), rig->stream);
+    cudaError_t status = cudaGetLastError();
     return status == cudaSuccess ||
            error_set(error, GEMMD_DEVICE_ERROR, "%s", cudaGetErrorString(status));
 }
@@ -216,29 +237,41 @@ static bool prepare_repack(struct repack *repack, const struct kernel_case *item
     return rig_check_end(rig, error);
 }
 
+static void report_repack(const struct kernel_case *item, const struct contender *lanes,
+                          struct report *report)
+{
+    double by_driver = lanes[LANE_MEMCPY].microseconds;
+    double by_kernel = lanes[LANE_COPY_KERNEL].microseconds;
+    struct row row = {
+        .suite = "kernel",
+        .name = item->name,
+        .route = "repack",
+        .microseconds = lanes[LANE_REPACK].microseconds,
+        .peers = {{"copy", fmin(by_driver, by_kernel)},
+                  {"memcpy", by_driver},
+                  {"copy-kernel", by_kernel}},
+        .peer_count = 3,
+        .judge = "copy",
+        .must = item->must,
+    };
+    report_add(report, &row);
+}
+
 static void run_repack(struct rig *rig, const struct kernel_case *item, struct report *report)
 {
     struct repack repack = {.rig = rig};
-    struct contender lanes[2] = {0};
+    struct contender lanes[REPACK_LANES] = {0};
     struct error error;
     if (prepare_repack(&repack, item, &error) &&
-        rig_enter(rig, launch_repack, &repack, &lanes[0], &error) &&
-        rig_enter(rig, launch_plain_copy, &repack, &lanes[1], &error)) {
-        rig_race(rig, lanes, 2, false);
-        report_add(report, &(struct row){
-                               .suite = "kernel",
-                               .name = item->name,
-                               .route = "repack",
-                               .microseconds = lanes[0].microseconds,
-                               .peers = {{"copy", lanes[1].microseconds}},
-                               .peer_count = 1,
-                               .judge = "copy",
-                               .must = item->must,
-                           });
+        rig_enter(rig, launch_repack, &repack, &lanes[LANE_REPACK], &error) &&
+        rig_enter(rig, launch_memcpy, &repack, &lanes[LANE_MEMCPY], &error) &&
+        rig_enter(rig, launch_copy_kernel, &repack, &lanes[LANE_COPY_KERNEL], &error)) {
+        rig_race(rig, lanes, REPACK_LANES, false);
+        report_repack(item, lanes, report);
     } else {
         report_failure(report, item->name, error.message);
     }
-    rig_dismiss(lanes, 2);
+    rig_dismiss(lanes, REPACK_LANES);
 }
 
 static void run_cases(const struct kernel_cases *cases, bool all_routes, struct report *report)

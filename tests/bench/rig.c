@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "cuda/cuda_backend.h"
 
@@ -12,16 +13,24 @@ enum {
     MIN_ROUNDS = 3,
     MAX_ROUNDS = 21,
     FILLER_CACHES = 3,
+    MAX_REST_MICROSECONDS = 100000,
 };
 
-// In microseconds. Under a load of more than milliseconds the clock follows the power drawn.
+struct stage {
+    double work; // microseconds in all rounds together
+    double rest; // before each round, as a multiple of the round's length
+};
+
 struct pace {
-    double burst, heat, race;
+    double burst; // microseconds
+    struct stage heat, race;
 };
 
 static struct pace pace_of(const struct rig *rig)
 {
-    return rig->is_brief ? (struct pace){250, 0, 8000} : (struct pace){1200, 40000, 100000};
+    if (rig->is_brief)
+        return (struct pace){.burst = 250, .race = {8000, 0}};
+    return (struct pace){.burst = 1200, .heat = {20000, 1}, .race = {36000, 3}};
 }
 
 static void insist(cudaError_t status, const char *what)
@@ -177,11 +186,14 @@ void rig_race(struct rig *rig, struct contender *contenders, size_t count, bool 
     double round_time = 1;
     for (size_t i = 0; i < count; i++)
         round_time += contenders[i].graph ? contenders[i].microseconds * contenders[i].launches : 0;
-    double affordable = (is_heat ? pace_of(rig).heat : pace_of(rig).race) / round_time;
+    struct stage stage = is_heat ? pace_of(rig).heat : pace_of(rig).race;
+    double affordable = stage.work / round_time;
     unsigned rounds = (unsigned)fmax(fmin(affordable, MAX_ROUNDS), is_heat ? 2 : MIN_ROUNDS);
 
     double times[RIG_MAX_CONTENDERS][MAX_ROUNDS] = {0};
     for (unsigned round = 0; round < rounds; round++) {
+        if (stage.rest > 0)
+            usleep((useconds_t)fmin(stage.rest * round_time, MAX_REST_MICROSECONDS));
         run_round(rig, contenders, count, round);
         for (size_t i = 0; i < count; i++) {
             if (contenders[i].graph)

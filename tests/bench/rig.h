@@ -1,5 +1,9 @@
 // Times work on the GPU, all contenders alike: each is a CUDA graph of a short burst of launches,
 // which starts on a cold cache, and they take turns. A failure of CUDA itself ends the program.
+//
+// The times are those of bursts of milliseconds. A card that works without pause reaches its power
+// limit and lowers its clock, and a case would then depend on those before it. So the card idles
+// before each round of turns: three quarters of a race are rest, and half of a heat.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -26,7 +30,7 @@ struct rig {
     struct rig_memory operands[2]; // a case's, and its twin's
     struct rig_memory scratch, filler, findings;
     cudaEvent_t events[RIG_MAX_CONTENDERS][2];
-    bool is_brief; // shorter bursts and fewer of them, for sweeps
+    bool is_brief; // shorter bursts and fewer of them, and no rest: for sweeps
 };
 
 struct contender {
