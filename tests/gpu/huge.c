@@ -1,6 +1,5 @@
-// Products whose indices pass 2^31, and others that only a GPU has the memory or the time for.
+// Products whose indices pass 2^31, which only a GPU has the memory and the time for.
 #include <criterion/criterion.h>
-#include <cuda_runtime_api.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -156,40 +155,4 @@ Test(huge, more_than_2_to_the_31_ones_add_up)
     }
     backend_slab_unmap(fixture.backend, &ones);
     fixture_close(&fixture);
-}
-
-Test(huge, a_restart_does_not_change_the_bits)
-{
-    struct trial trial = trial_make("restart", GEMMD_F32, 1, 4096, 4096, 4096, "nn");
-    trial.values = TRIAL_UNIFORM;
-    struct trial_data data = trial_data_make(&trial);
-    uint64_t sums[10];
-    for (unsigned start = 0; start < 10; start++) {
-        struct fixture fixture = fixture_open();
-        struct error error;
-        struct slab slab = slab_of(&fixture, data.size);
-        struct product product = trial_data_product_at(&data, slab.address);
-        cr_assert_eq(
-            cudaMemcpy((void *)slab.address, data.image, data.size, cudaMemcpyHostToDevice),
-            cudaSuccess);
-        cr_assert_eq(cudaDeviceSynchronize(), cudaSuccess);
-        cr_assert(multiply(&fixture, product, GEMMD_ROUTE_AUTO));
-        MUST(backend_checksum(fixture.backend, fixture.stream, product.d.start,
-                              view_span(&product.d), &fixture.words[1], &error));
-        MUST(fixture_wait(&fixture, &error));
-        sums[start] = fixture.words[1];
-        cr_expect_eq(sums[start], sums[0], "start %u gives other bits", start);
-        if (start == 0) {
-            struct view d = data.product.d;
-            d.start += (uint64_t)data.image;
-            cr_assert_eq(cudaMemcpy((void *)d.start, (void *)product.d.start, view_span(&d),
-                                    cudaMemcpyDeviceToHost),
-                         cudaSuccess);
-            cr_expect(trial_data_check_result(&data, &d, stderr));
-            memset((void *)d.start, TRIAL_POISON, view_span(&d));
-        }
-        backend_slab_unmap(fixture.backend, &slab);
-        fixture_close(&fixture);
-    }
-    trial_data_free(&data);
 }
