@@ -2,12 +2,14 @@
 
 #include <criterion/criterion.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "seeded.h"
 #include "vocabulary/dtype.h"
 
 enum {
@@ -36,6 +38,11 @@ static void pinned_destroy(struct backend *backend, void *memory, uint64_t size)
 
 struct fixture fixture_open(void)
 {
+    // Otherwise each trial's image would be fresh pages, and their faults cost more than its
+    // product.
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, INT32_MAX);
+
     struct error error;
     struct fixture fixture = {.backend = backend_open(0, &error)};
     const char *wanted = getenv("GEMMD_TEST_DEVICE");
@@ -77,15 +84,21 @@ void fixture_reserve(struct fixture *fixture, uint64_t size)
     fixture->host = pinned_create(fixture->backend, fixture->slab.size);
 }
 
-static void transfer(struct fixture *fixture, enum copy_kind kind, uint64_t size)
+static bool queue_transfer(struct fixture *fixture, enum copy_kind kind, uint64_t size,
+                           struct error *error)
 {
     struct view bytes = view_packed(GEMMD_I8, 1, 1, size, VIEW_ROW_MAJOR);
     struct copy copy = {bytes, bytes};
     copy.to.start = kind == COPY_UPLOAD ? fixture->slab.address : (uint64_t)fixture->host;
     copy.from.start = kind == COPY_UPLOAD ? (uint64_t)fixture->host : fixture->slab.address;
+    return backend_copy(fixture->backend, fixture->stream, kind, &copy, 1, error);
+}
+
+static void transfer(struct fixture *fixture, enum copy_kind kind, uint64_t size)
+{
     struct error error;
     // Criterion sends a message for each assertion, which would take longer than the copy.
-    if (!backend_copy(fixture->backend, fixture->stream, kind, &copy, 1, &error))
+    if (!queue_transfer(fixture, kind, size, &error))
         cr_assert_fail("%s", error.message);
 }
 
@@ -138,9 +151,10 @@ static bool may_be_declined(const struct product *product, const struct error *e
                                                 product->route == GEMMD_ROUTE_REPACK_CUBLASLT);
 }
 
-// False if the product was refused. A device that is lost ends the test.
-static bool multiply(struct fixture *fixture, const struct trial_data *data,
-                     const struct plan *plan, FILE *report)
+// False if the product was refused. A device that is lost ends the test. It waits only once: on a
+// device that other tests share, each wait is for a new turn.
+static bool multiply_and_download(struct fixture *fixture, const struct trial_data *data,
+                                  const struct plan *plan, uint64_t size, FILE *report)
 {
     struct product product = trial_data_product_at(data, fixture->slab.address);
     struct error error;
@@ -152,7 +166,8 @@ static bool multiply(struct fixture *fixture, const struct trial_data *data,
         fprintf(report, "  refused: %s\n", error.message);
         trial_print(&data->trial, report);
     }
-    if (!fixture_wait(fixture, &error)) {
+    bool is_alive = !queued || queue_transfer(fixture, COPY_DOWNLOAD, size, &error);
+    if (!is_alive || !fixture_wait(fixture, &error)) {
         fixture->failures = 0;
         print_failure(fixture, data, plan, "");
         trial_print(&data->trial, stderr);
@@ -183,15 +198,9 @@ bool fixture_run(struct fixture *fixture, const struct trial_data *data, const s
     char *text = NULL;
     size_t length = 0;
     FILE *report = open_memstream(&text, &length);
-    bool is_right = multiply(fixture, data, plan, report);
-    if (is_right) {
-        struct error error;
-        fixture_download(fixture, size);
-        if (!fixture_wait(fixture, &error))
-            cr_assert_fail("%s", error.message);
-        is_right = trial_data_check_image(data, fixture->host, report) &&
-                   check_scratch_guard(fixture->host + size - SCRATCH_GUARD, report);
-    }
+    bool is_right = multiply_and_download(fixture, data, plan, size, report) &&
+                    trial_data_check_image(data, fixture->host, report) &&
+                    check_scratch_guard(fixture->host + size - SCRATCH_GUARD, report);
     fclose(report);
     is_right |= fixture->was_declined;
     if (!is_right)
@@ -219,41 +228,50 @@ bool fixture_plan(const struct fixture *fixture, struct trial *trial, gemmd_rout
     return false;
 }
 
+struct route_tally {
+    size_t runs, declined;
+    unsigned failures;
+};
+
+static const gemmd_route all_routes[] = {
+    GEMMD_ROUTE_CUBLASLT, GEMMD_ROUTE_REPACK_CUBLASLT, GEMMD_ROUTE_PADDED,
+    GEMMD_ROUTE_TMA,      GEMMD_ROUTE_REPACK_TMA,      GEMMD_ROUTE_AUTO,
+};
+
+static void run_on_all_routes(struct fixture *fixture, struct trial trial,
+                              struct route_tally tallies[ROUTE_COUNT])
+{
+    struct trial_data data = trial_data_make(&trial);
+    for (size_t r = 0; r < LENGTH_OF(all_routes); r++) {
+        struct route_tally *tally = &tallies[all_routes[r]];
+        struct plan plan;
+        if (!fixture_plan(fixture, &trial, all_routes[r], &plan))
+            continue;
+        data.product.route = all_routes[r];
+        fixture->failures = tally->failures; // so that one route's reports do not hide another's
+        fixture_run(fixture, &data, &plan);
+        tally->failures = fixture->failures;
+        tally->runs += !fixture->was_declined;
+        tally->declined += fixture->was_declined;
+    }
+    trial_data_free(&data);
+}
+
 void fixture_run_all(struct fixture *fixture, const struct trial_list *list,
                      size_t counts[ROUTE_COUNT])
 {
-    // Route by route, so that a fault in one still leaves a verdict on those before it.
-    static const gemmd_route routes[] = {
-        GEMMD_ROUTE_CUBLASLT, GEMMD_ROUTE_REPACK_CUBLASLT, GEMMD_ROUTE_PADDED,
-        GEMMD_ROUTE_TMA,      GEMMD_ROUTE_REPACK_TMA,      GEMMD_ROUTE_AUTO,
-    };
-    memset(counts, 0, ROUTE_COUNT * sizeof *counts);
-    struct trial_data *all = calloc(list->count + 1, sizeof *all); // kept from route to route
-    if (!all)
-        abort();
-    for (size_t r = 0; r < sizeof routes / sizeof *routes; r++) {
-        fixture->failures = 0;
-        size_t declined = 0;
-        for (size_t i = 0; i < list->count; i++) {
-            struct trial trial = list->trials[i];
-            struct plan plan;
-            if (!fixture_plan(fixture, &trial, routes[r], &plan))
-                continue;
-            if (!all[i].image)
-                all[i] = trial_data_make(&trial);
-            all[i].product.route = routes[r];
-            fixture->stream = (unsigned)(i % BACKEND_STREAMS);
-            fixture_run(fixture, &all[i], &plan);
-            if (routes[r] == GEMMD_ROUTE_AUTO)
-                trial_data_free(&all[i]);
-            counts[routes[r]] += !fixture->was_declined;
-            declined += fixture->was_declined;
-        }
-        if (declined > 0)
-            cr_log_warn("route %s: cuBLASLt had no algorithm for %zu of %zu products",
-                        route_name(routes[r]), declined, declined + counts[routes[r]]);
-        cr_expect_eq(fixture->failures, 0, "route %s: %u of %zu products are wrong",
-                     route_name(routes[r]), fixture->failures, counts[routes[r]]);
+    struct route_tally tallies[ROUTE_COUNT] = {0};
+    for (size_t i = 0; i < list->count; i++) {
+        fixture->stream = (unsigned)(i % BACKEND_STREAMS);
+        run_on_all_routes(fixture, list->trials[i], tallies);
     }
-    free(all);
+    for (unsigned route = 0; route < ROUTE_COUNT; route++) {
+        const struct route_tally *tally = &tallies[route];
+        counts[route] = tally->runs;
+        if (tally->declined > 0)
+            cr_log_warn("route %s: cuBLASLt had no algorithm for %zu of %zu products",
+                        route_name(route), tally->declined, tally->declined + tally->runs);
+        cr_expect_eq(tally->failures, 0, "route %s: %u of %zu products are wrong",
+                     route_name(route), tally->failures, tally->runs);
+    }
 }

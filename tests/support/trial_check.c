@@ -58,6 +58,17 @@ static void check_line(const struct trial_data *data, const struct view *d, uint
     }
 }
 
+// Most lines have the very bits of the first line of their kind, which has been checked already.
+static bool repeats_its_kind(const struct trial_data *data, const struct view *d, uint64_t matrix,
+                             uint64_t line)
+{
+    const struct trial_kinds *lines = view_order(d) == VIEW_ROW_MAJOR ? &data->rows : &data->cols;
+    uint64_t start = line_start(d, matrix, line);
+    uint64_t first = line_start(d, data->matrices.of[matrix], lines->of[line]);
+    return first != start && memcmp((const void *)start, (const void *)first,
+                                    view_line_length(d) * dtype_size(d->dtype)) == 0;
+}
+
 bool trial_data_check_result(const struct trial_data *data, const struct view *d, FILE *report)
 {
     if (view_is_empty(d))
@@ -67,8 +78,10 @@ bool trial_data_check_result(const struct trial_data *data, const struct view *d
     if (!values)
         abort();
     for (uint64_t matrix = 0; matrix < d->batch; matrix++) {
-        for (uint64_t line = 0; line < view_lines(d); line++)
-            check_line(data, d, matrix, line, values, &found, report);
+        for (uint64_t line = 0; line < view_lines(d); line++) {
+            if (found.wrong > 0 || !repeats_its_kind(data, d, matrix, line))
+                check_line(data, d, matrix, line, values, &found, report);
+        }
     }
     free(values);
     if (found.wrong == 0)

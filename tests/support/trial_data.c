@@ -124,8 +124,10 @@ static void spread_kinds(unsigned char *to, const struct view *view, const unsig
             memcpy(line, to + lines->of[i] * view_pitch(view) * size, length * size);
             continue;
         }
-        for (uint64_t j = 0; j < length; j++)
-            memcpy(line + j * size, from + (i * places->count + places->of[j]) * size, size);
+        uint64_t distinct = length < places->count ? length : places->count;
+        memcpy(line, from + i * places->count * size, distinct * size);
+        for (uint64_t j = distinct; j < length; j++)
+            memcpy(line + j * size, line + places->of[j] * size, size);
     }
 }
 
