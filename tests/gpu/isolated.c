@@ -1,24 +1,33 @@
 // Our own kernels on operands that each have an allocation to themselves, which ends where the
 // operand does, so that compute-sanitizer sees any overrun. It does not fork, as Criterion would:
 //
-//     compute-sanitizer --tool memcheck --error-exitcode 1 tests/isolated-kernels [EVERY]
+//     compute-sanitizer --tool memcheck --error-exitcode 1 tests/isolated-kernels [I/N]
+//     compute-sanitizer --tool racecheck --error-exitcode 1 tests/isolated-kernels --compact [I/N]
 //
-// With EVERY it runs only every so-manyth case, for the slower tools.
+// --compact, for the slower tools, runs only the tiny cases of plan_cover.h and shows the time of
+// each. I/N runs part I of N, counted from 1, so that N processes can share the work.
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
+#include "gemm/plan_candidates.h"
 #include "support/copy_trial.h"
+#include "support/plan_cover.h"
 #include "support/product_table.h"
+#include "support/seeded.h"
 #include "support/trial_data.h"
 
 enum {
     LOAD_SIZE = 16, // a kernel may read all of an aligned load that overlaps a view
     COPIES = 48,
+    MAX_PARTS = 32,
 };
 
 struct tally {
     struct backend *backend;
+    unsigned part, parts;
+    unsigned cases; // met so far, those of other parts too
     unsigned runs, failures;
 };
 
@@ -27,6 +36,18 @@ struct allocation {
     void *device;
     uint64_t offset, size;
 };
+
+static bool takes_next_case(struct tally *tally)
+{
+    return tally->cases++ % tally->parts == tally->part - 1;
+}
+
+static double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
 
 static void insist(cudaError_t status)
 {
@@ -83,8 +104,10 @@ static void run_product(struct tally *tally, const struct trial *trial, const st
 
     struct error error;
     gemmd_route route;
-    if (!backend_multiply(tally->backend, 0, &product, plan, (uint64_t)scratch, &route, &error) ||
-        !backend_finish(tally->backend, 0, &error)) {
+    bool ran =
+        backend_multiply(tally->backend, 0, &product, plan, (uint64_t)scratch, &route, &error) &&
+        backend_finish(tally->backend, 0, &error);
+    if (!ran) {
         fprintf(stderr, "FAILED on %s (%s): %s\n", route_name(plan->route), plan->reason,
                 error.message);
         trial_print(trial, stderr);
@@ -92,7 +115,7 @@ static void run_product(struct tally *tally, const struct trial *trial, const st
     unsigned char *after = duplicate(data.image, data.size);
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
         bring_back(&parts[operand], after);
-    if (!trial_data_check_image(&data, after, stderr)) {
+    if (!ran || !trial_data_check_image(&data, after, stderr)) {
         fprintf(stderr, "WRONG, the above, on %s (%s)\n", route_name(plan->route), plan->reason);
         tally->failures++;
     }
@@ -105,7 +128,7 @@ static void run_product(struct tally *tally, const struct trial *trial, const st
 // About `wanted` of the trials that the route takes, evenly spread.
 static void run_route(struct tally *tally, struct trial_list list, gemmd_route route, size_t wanted)
 {
-    size_t step = list.count / (wanted > 0 ? wanted : 1) | 1;
+    size_t step = list.count / wanted | 1;
     for (size_t i = 0; i < list.count;) {
         struct trial trial = list.trials[i];
         trial.product.route = route;
@@ -114,16 +137,16 @@ static void run_route(struct tally *tally, struct trial_list list, gemmd_route r
         struct plan plan;
         struct error error;
         bool applies = plan_choose(&product, backend_traits(tally->backend), &plan, &error);
-        if (applies)
+        if (applies && takes_next_case(tally))
             run_product(tally, &trial, &plan);
         i += applies ? step : 1;
     }
     free(list.trials);
 }
 
-static void run_copy(struct tally *tally, uint64_t *state)
+static void run_copy(struct tally *tally, uint64_t seed)
 {
-    struct copy_trial trial = copy_trial_make(state, 1, 200);
+    struct copy_trial trial = copy_trial_make(&seed, 1, 200);
     struct copy copy = trial.copies[0];
     struct allocation from = isolate(&copy.from, trial.before);
     struct allocation to = isolate(&copy.to, trial.before);
@@ -141,32 +164,99 @@ static void run_copy(struct tally *tally, uint64_t *state)
     copy_trial_free(&trial);
 }
 
+static void run_candidates(struct tally *tally, const struct trial *trial)
+{
+    uint64_t size;
+    struct product product = trial_data_layout(trial, &size);
+    struct plan_candidates candidates;
+    plan_candidates_list(&candidates, &product, backend_traits(tally->backend));
+    for (struct plan *plan = candidates.plans; plan < candidates.plans + candidates.count; plan++) {
+        plan_cover_describe(plan);
+        if (takes_next_case(tally))
+            run_product(tally, trial, plan);
+    }
+}
+
+static void show_progress(const struct tally *tally, const char *stage)
+{
+    printf("%u cases up to %s, %u wrong\n", tally->runs, stage, tally->failures);
+}
+
+static void run_full(struct tally *tally)
+{
+    for (uint64_t i = 0; i < COPIES; i++) {
+        if (takes_next_case(tally))
+            run_copy(tally, seeded_hash(i));
+    }
+    show_progress(tally, "the copies");
+    static const gemmd_route routes[] = {GEMMD_ROUTE_PADDED, GEMMD_ROUTE_TMA,
+                                         GEMMD_ROUTE_REPACK_TMA};
+    for (size_t r = 0; r < LENGTH_OF(routes); r++) {
+        run_route(tally, product_table_random(r, 400, 300), routes[r], 32);
+        run_route(tally, product_table(PRODUCTS_EDGES), routes[r], 16);
+        run_route(tally, product_table(PRODUCTS_SKINNY), routes[r], 6);
+        show_progress(tally, route_name(routes[r]));
+    }
+    for (unsigned i = 0; i < PLAN_COVER_TRIALS; i++) {
+        struct trial trial = plan_cover_trial(i);
+        run_candidates(tally, &trial);
+        show_progress(tally, trial.name);
+    }
+}
+
+static void run_compact(struct tally *tally)
+{
+    struct plan_cover *cover = plan_cover_make(backend_traits(tally->backend));
+    for (size_t i = 0; i < cover->count; i++) {
+        const struct covering_case *item = &cover->cases[i];
+        if (!takes_next_case(tally))
+            continue;
+        printf("%2zu/%zu %s: %s ... ", i + 1, cover->count, item->trial.name, item->plan.reason);
+        double start = seconds_now();
+        run_product(tally, &item->trial, &item->plan);
+        printf("%.2f s\n", seconds_now() - start);
+    }
+    free(cover);
+    show_progress(tally, "the end");
+}
+
+static bool parse_part(const char *text, struct tally *tally)
+{
+    char *end;
+    unsigned long part = strtoul(text, &end, 10);
+    unsigned long parts = *end == '/' ? strtoul(end + 1, &end, 10) : 0;
+    tally->part = (unsigned)part;
+    tally->parts = (unsigned)parts;
+    return !*end && part >= 1 && part <= parts && parts <= MAX_PARTS;
+}
+
 int main(int argc, char **argv)
 {
-    size_t every = argc > 1 ? strtoul(argv[1], NULL, 10) : 1;
-    if (argc > 2 || every == 0) {
-        fprintf(stderr, "Usage: %s [EVERY]\n", argv[0]);
-        return 2;
+    struct tally tally = {.part = 1, .parts = 1};
+    bool is_compact = false;
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--compact") == 0) {
+            is_compact = true;
+        } else if (!parse_part(argv[i], &tally)) {
+            fprintf(stderr, "Usage: %s [--compact] [I/N], with 1 <= I <= N <= %d\n", argv[0],
+                    MAX_PARTS);
+            return 2;
+        }
     }
+    setvbuf(stdout, NULL, _IONBF, 0);
+    printf("part %u of %u: opening the device ... ", tally.part, tally.parts);
+    double start = seconds_now();
     struct error error;
-    struct tally tally = {.backend = backend_open(0, &error)};
+    tally.backend = backend_open(0, &error);
+    printf("%.2f s\n", seconds_now() - start);
     if (!tally.backend) {
         fprintf(stderr, "%s\n", error.message);
         return 1;
     }
-    uint64_t state = 1;
-    for (size_t i = 0; i < COPIES / every; i++)
-        run_copy(&tally, &state);
-    static const gemmd_route routes[] = {GEMMD_ROUTE_PADDED, GEMMD_ROUTE_TMA,
-                                         GEMMD_ROUTE_REPACK_TMA};
-    for (size_t r = 0; r < sizeof routes / sizeof *routes; r++) {
-        run_route(&tally, product_table_random(r, 400, 300), routes[r], 32 / every);
-        run_route(&tally, product_table(PRODUCTS_EDGES), routes[r], 16 / every);
-        run_route(&tally, product_table(PRODUCTS_SKINNY), routes[r], 6 / every);
-        printf("%u cases up to route %s, %u wrong\n", tally.runs, route_name(routes[r]),
-               tally.failures);
-        fflush(stdout);
-    }
+    if (is_compact)
+        run_compact(&tally);
+    else
+        run_full(&tally);
     backend_close(tally.backend);
     return tally.failures > 0;
 }

@@ -9,17 +9,9 @@
 #include "cpu/cpu_multiply.h"
 #include "gemm/plan_candidates.h"
 #include "gemm/repacking.h"
+#include "support/hopper.h"
 #include "support/product_table.h"
 #include "support/trial_data.h"
-
-static const struct device_traits hopper = {
-    .kind = DEVICE_CUDA,
-    .name = "H100",
-    .capability = 90,
-    .processors = 132,
-    .shared_memory = 232448,
-    .bandwidth = 3.35e6,
-};
 
 TestSuite(repacking, .timeout = 120);
 

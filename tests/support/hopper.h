@@ -1,0 +1,13 @@
+// An H100 as the planner sees it, for tests of GPU plans on machines without one.
+#pragma once
+
+#include "gemm/device.h"
+
+static const struct device_traits hopper = {
+    .kind = DEVICE_CUDA,
+    .name = "H100",
+    .capability = 90,
+    .processors = 132,
+    .shared_memory = 232448,
+    .bandwidth = 3.35e6,
+};

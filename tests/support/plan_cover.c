@@ -1,0 +1,165 @@
+#include "plan_cover.h"
+
+#include <stdlib.h>
+
+#include "gemm/plan_candidates.h"
+#include "gemm/repacking.h"
+#include "kernels/padded.h"
+#include "kernels/tma.h"
+#include "trial_data.h"
+#include "vocabulary/dtype.h"
+
+enum {
+    // Both are deep enough for every tile to use a stage of its shared memory a second time.
+    PADDED_DEPTH = 1101,
+    TMA_DEPTH = 584,
+};
+
+// What a plan can reach. The padded and the tma kernel keep a set of these for each tile.
+enum form {
+    FORM_WHOLE_K = 1 << 0,
+    FORM_SPLIT_K = 1 << 1,
+    FORM_ALONE = 1 << 2,
+    FORM_CLUSTER = 1 << 3,
+    FORM_ONE_PHASE = 1 << 4,
+    FORM_PHASES = 1 << 5,
+    FORM_NARROW_D = 1 << 6,
+    FORM_WIDE_D = 1 << 7,
+    // The rest are kept once.
+    FORM_FMA = 1 << 8,
+    FORM_FINISH = 1 << 9,
+    FORM_REPACK = 1 << 10,
+    FORM_TRANSPOSE = 1 << 11,
+    FORM_SEVERAL_TILES = 1 << 12,
+    FORM_PADDED_LAYOUT = 1 << 13, // and three more: one for each order of A and of B
+    FORMS_OF_A_TILE = FORM_FMA - 1,
+};
+
+struct reached {
+    unsigned padded[PADDED_TILES], tma[TMA_TILES];
+    unsigned anywhere;
+};
+
+static struct trial odd_trial(const char *name, gemmd_dtype dtype, uint64_t m, uint64_t n,
+                              uint64_t k, const char *layout)
+{
+    struct trial trial = trial_make(name, dtype, 1, m, n, k, layout);
+    trial_place(&trial.product.a, view_order(&trial.product.a), 1, 0);
+    trial_place(&trial.product.d, VIEW_ROW_MAJOR, 3, 0);
+    return trial;
+}
+
+struct trial plan_cover_trial(unsigned index)
+{
+    struct trial wide = trial_make("aligned, to f32", GEMMD_BF16, 1, 200, 56, TMA_DEPTH, "nt");
+    wide.product.d.dtype = GEMMD_F32;
+    struct trial fused = odd_trial("misaligned", GEMMD_F16, 137, 43, TMA_DEPTH + 1, "nn");
+    trial_add_bias(&fused, GEMMD_F16, 1);
+    trial_add_c(&fused, 2, GEMMD_F16, VIEW_ROW_MAJOR);
+    struct trial trials[PLAN_COVER_TRIALS] = {
+        odd_trial("few rows", GEMMD_BF16, 13, 27, PADDED_DEPTH, "nt"),
+        fused,
+        wide,
+        odd_trial("across", GEMMD_F16, 19, 35, 131, "tn"),
+        odd_trial("fp8", GEMMD_E4M3, 33, 41, 75, "nt"),
+        odd_trial("transposing", GEMMD_BF16, 261, 43, 71, "nt"),
+    };
+    return trials[index];
+}
+
+void plan_cover_describe(struct plan *plan)
+{
+    snprintf(plan->reason, sizeof plan->reason,
+             "%s, alignment %u, tile %u, splits %u, cluster %u, phases %u", route_name(plan->route),
+             plan->alignment, plan->tile, plan->splits, plan->cluster, plan->phases);
+}
+
+static unsigned forms_of_copies(const struct product *product, const struct plan *plan,
+                                const struct device_traits *device)
+{
+    struct repacking repacking;
+    repacking_arrange(&repacking, product, plan, device, 0);
+    unsigned forms = 0;
+    for (size_t i = 0; i < repacking.copy_count; i++) {
+        const struct copy *copy = &repacking.copies[i];
+        if (copy->to.dtype != copy->from.dtype)
+            forms |= FORM_FINISH;
+        else
+            forms |=
+                view_order(&copy->to) == view_order(&copy->from) ? FORM_REPACK : FORM_TRANSPOSE;
+    }
+    return forms;
+}
+
+static unsigned forms_of(const struct product *product, const struct plan *plan,
+                         const struct device_traits *device)
+{
+    if (route_without_repack(plan->route) == GEMMD_ROUTE_CUBLASLT)
+        return 0;
+    if (plan->route == GEMMD_ROUTE_PADDED) {
+        if (!dtype_is_half(product->a.dtype))
+            return FORM_FMA;
+        unsigned layout = 2 * view_order(&product->a) + view_order(&product->b);
+        return (plan->splits > 1 ? FORM_SPLIT_K : FORM_WHOLE_K) | (unsigned)FORM_PADDED_LAYOUT
+                                                                      << layout;
+    }
+    unsigned forms = forms_of_copies(product, plan, device);
+    forms |= plan->cluster > 1 ? FORM_CLUSTER : FORM_ALONE;
+    forms |= plan->phases > 1 ? FORM_PHASES : FORM_ONE_PHASE;
+    forms |= dtype_size(product->d.dtype) > 2 ? FORM_WIDE_D : FORM_NARROW_D;
+    return forms | (product->d.batch > device->processors ? FORM_SEVERAL_TILES : 0);
+}
+
+static unsigned *forms_of_tile(struct reached *reached, const struct plan *plan)
+{
+    bool is_tma = route_without_repack(plan->route) == GEMMD_ROUTE_TMA;
+    return is_tma ? &reached->tma[plan->tile] : &reached->padded[plan->tile];
+}
+
+// Adds the first candidate that reaches a wanted form anew. False if there is none.
+static bool add_next(struct plan_cover *cover, struct reached *reached, const struct trial *trial,
+                     const struct device_traits *device, unsigned wanted)
+{
+    uint64_t size;
+    struct product product = trial_data_layout(trial, &size);
+    struct plan_candidates candidates;
+    plan_candidates_list(&candidates, &product, device);
+    for (struct plan *plan = candidates.plans; plan < candidates.plans + candidates.count; plan++) {
+        unsigned forms = forms_of(&product, plan, device);
+        unsigned *of_tile = forms_of_tile(reached, plan);
+        if (!(forms & wanted & ~(*of_tile | reached->anywhere)))
+            continue;
+        if (cover->count == PLAN_COVER_MAX_CASES)
+            abort();
+        *of_tile |= forms & FORMS_OF_A_TILE;
+        reached->anywhere |= forms & ~(unsigned)FORMS_OF_A_TILE;
+        plan_cover_describe(plan);
+        cover->cases[cover->count++] = (struct covering_case){*trial, *plan};
+        return true;
+    }
+    return false;
+}
+
+struct plan_cover *plan_cover_make(const struct device_traits *device)
+{
+    // What each trial is for. The second and the third give a tma tile all its forms in two cases,
+    // and the last takes whatever is left.
+    const unsigned once = ~(unsigned)FORMS_OF_A_TILE;
+    const unsigned wanted[PLAN_COVER_TRIALS] = {
+        FORM_WHOLE_K | FORM_SPLIT_K, FORM_PHASES, FORM_CLUSTER, once, once, ~0U,
+    };
+    struct plan_cover *cover = calloc(1, sizeof *cover);
+    if (!cover)
+        abort();
+    struct reached reached = {0};
+    for (unsigned i = 0; i < PLAN_COVER_TRIALS; i++) {
+        struct trial trial = plan_cover_trial(i);
+        while (add_next(cover, &reached, &trial, device, wanted[i]))
+            continue;
+    }
+    // More matrices than SMs, so that some blocks go on to a second tile.
+    struct trial batch =
+        trial_make("many matrices", GEMMD_BF16, device->processors + 2, 8, 8, 16, "nt");
+    add_next(cover, &reached, &batch, device, FORM_SEVERAL_TILES);
+    return cover;
+}
