@@ -48,14 +48,14 @@ void unpack_destroy(struct unpacker *unpacker)
 static inline struct token classify(unsigned marker)
 {
     static const struct token from_0xc0[32] = {
-        [0x00] = {TOKEN_FIXED, 0}, [0x02] = {TOKEN_FIXED, 0}, [0x03] = {TOKEN_FIXED, 0},
-        [0x04] = {TOKEN_BYTES, 1}, [0x05] = {TOKEN_BYTES, 2}, [0x06] = {TOKEN_BYTES, 4},
-        [0x0a] = {TOKEN_FIXED, 4}, [0x0b] = {TOKEN_FIXED, 8}, [0x0c] = {TOKEN_FIXED, 1},
-        [0x0d] = {TOKEN_FIXED, 2}, [0x0e] = {TOKEN_FIXED, 4}, [0x0f] = {TOKEN_FIXED, 8},
-        [0x10] = {TOKEN_FIXED, 1}, [0x11] = {TOKEN_FIXED, 2}, [0x12] = {TOKEN_FIXED, 4},
-        [0x13] = {TOKEN_FIXED, 8}, [0x19] = {TOKEN_BYTES, 1}, [0x1a] = {TOKEN_BYTES, 2},
-        [0x1b] = {TOKEN_BYTES, 4}, [0x1c] = {TOKEN_ARRAY, 2}, [0x1d] = {TOKEN_ARRAY, 4},
-        [0x1e] = {TOKEN_MAP, 2},   [0x1f] = {TOKEN_MAP, 4},
+        [0x00] = {TOKEN_FIXED, 0, 0}, [0x02] = {TOKEN_FIXED, 0, 0}, [0x03] = {TOKEN_FIXED, 0, 0},
+        [0x04] = {TOKEN_BYTES, 1, 0}, [0x05] = {TOKEN_BYTES, 2, 0}, [0x06] = {TOKEN_BYTES, 4, 0},
+        [0x0a] = {TOKEN_FIXED, 4, 0}, [0x0b] = {TOKEN_FIXED, 8, 0}, [0x0c] = {TOKEN_FIXED, 1, 0},
+        [0x0d] = {TOKEN_FIXED, 2, 0}, [0x0e] = {TOKEN_FIXED, 4, 0}, [0x0f] = {TOKEN_FIXED, 8, 0},
+        [0x10] = {TOKEN_FIXED, 1, 0}, [0x11] = {TOKEN_FIXED, 2, 0}, [0x12] = {TOKEN_FIXED, 4, 0},
+        [0x13] = {TOKEN_FIXED, 8, 0}, [0x19] = {TOKEN_BYTES, 1, 0}, [0x1a] = {TOKEN_BYTES, 2, 0},
+        [0x1b] = {TOKEN_BYTES, 4, 0}, [0x1c] = {TOKEN_ARRAY, 2, 0}, [0x1d] = {TOKEN_ARRAY, 4, 0},
+        [0x1e] = {TOKEN_MAP, 2, 0},   [0x1f] = {TOKEN_MAP, 4, 0},
     };
     if (marker < 0x80 || marker >= 0xe0)
         return (struct token){TOKEN_FIXED, 0, 0};

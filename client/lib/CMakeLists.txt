@@ -37,8 +37,11 @@ target_link_libraries(client_lib PUBLIC protocol Threads::Threads ${CMAKE_DL_LIB
 # Both libraries are made of one object in which only gemmd_* is global, so that the static one
 # cannot clash with a program's own names either.
 set(object ${CMAKE_CURRENT_BINARY_DIR}/gemmd.o)
+if(NOT CMAKE_LINKER MATCHES "lld") # whose older versions lack the option
+  set(dissolve_groups --force-group-allocation)
+endif()
 add_custom_command(OUTPUT ${object}
-  COMMAND ${CMAKE_LINKER} -r --force-group-allocation -o ${object}
+  COMMAND ${CMAKE_LINKER} -r ${dissolve_groups} -o ${object}
           --whole-archive $<TARGET_FILE:client_lib> --no-whole-archive
           $<TARGET_FILE:protocol> $<TARGET_FILE:vocabulary>
   COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${object}

@@ -12,8 +12,8 @@ enum {
     NO_PLACE = CHANNEL_MAX_CALLS, // in the id of a cancel, which must never wait for room
     REPLY_LIMIT = 1 << 30,
 
-    // Waking costs about 10 µs, which is lost in a job that takes longer than this.
-    SPIN_NS = 300000,
+    // Waking costs 10 µs, and 30 in a virtual machine, which is lost in a longer job than this.
+    SPIN_NS = 800000,
     SPIN_MIN_CORES = 4, // one each for the client, the daemon and the worker, and one to spare
     SPIN_MAX_REST = 1024,
 };

@@ -9,7 +9,7 @@
 #include "stopwatch.h"
 
 enum {
-    TURN_MICROSECONDS = 100000,
+    TURN_MICROSECONDS = 60000,
     LEAD_MICROSECONDS = 2000, // for all to wake before a turn starts
     ANSWER_SECONDS = 25,
 };

@@ -18,6 +18,10 @@ static const char help[] =
     "  --case PATTERN          run only such cases; may be repeated\n"
     "  --json                  print a JSON array; the table goes to standard error\n"
     "\n"
+    "For the service suite, whose peers take most of its time to start:\n"
+    "  --peers all|judge|none  judge leaves out the time-sliced processes; with none, only the\n"
+    "                          BLAS cases have peers (default all)\n"
+    "\n"
     "For the kernel suite:\n"
     "  --shapes FILE           run the lines of a CSV file in place of the suite's cases:\n"
     "                          dtype,m,n,k,layout[,offset_a,offset_b,offset_d[,batch[,tf32]]]\n"
@@ -30,11 +34,17 @@ static const char help[] =
     "Example: gemmd-bench --suite kernel --case 'odd-*' --json > odd.json\n";
 
 static const struct option known[] = {
-    {"suite", required_argument, NULL, 's'},  {"case", required_argument, NULL, 'c'},
-    {"shapes", required_argument, NULL, 'f'}, {"sweep", required_argument, NULL, 'w'},
-    {"seed", required_argument, NULL, 'e'},   {"route", required_argument, NULL, 'r'},
-    {"all-routes", no_argument, NULL, 'a'},   {"json", no_argument, NULL, 'j'},
-    {"help", no_argument, NULL, 'h'},         {0},
+    {"suite", required_argument, NULL, 's'},
+    {"case", required_argument, NULL, 'c'},
+    {"shapes", required_argument, NULL, 'f'},
+    {"sweep", required_argument, NULL, 'w'},
+    {"seed", required_argument, NULL, 'e'},
+    {"route", required_argument, NULL, 'r'},
+    {"all-routes", no_argument, NULL, 'a'},
+    {"json", no_argument, NULL, 'j'},
+    {"peers", required_argument, NULL, 'p'},
+    {"help", no_argument, NULL, 'h'},
+    {0},
 };
 
 static _Noreturn void refuse(const char *rule, const char *given)
@@ -52,6 +62,17 @@ static uint64_t parse_number(const char *text, uint64_t least, const char *rule)
     return number;
 }
 
+static enum peers parse_peers(const char *text)
+{
+    static const char *const names[] = {
+        [PEERS_ALL] = "all", [PEERS_JUDGE] = "judge", [PEERS_NONE] = "none"};
+    for (enum peers peers = PEERS_ALL; peers <= PEERS_NONE; peers++) {
+        if (strcmp(text, names[peers]) == 0)
+            return peers;
+    }
+    refuse("--peers takes all, judge or none", text);
+}
+
 static void apply(struct options *options, int key, const char *value)
 {
     switch (key) {
@@ -64,6 +85,9 @@ static void apply(struct options *options, int key, const char *value)
         if (options->case_count == OPTIONS_MAX_CASES)
             refuse("--case can be given 64 times", value);
         options->cases[options->case_count++] = value;
+        break;
+    case 'p':
+        options->peers = parse_peers(value);
         break;
     case 'f':
         options->shapes = value;

@@ -11,6 +11,12 @@ enum {
     OPTIONS_MAX_CASES = 64,
 };
 
+enum peers {
+    PEERS_ALL,
+    PEERS_JUDGE, // not the time-sliced processes, which no row is held against
+    PEERS_NONE,
+};
+
 struct options {
     const char *suite; // NULL for all
     const char *cases[OPTIONS_MAX_CASES];
@@ -18,6 +24,7 @@ struct options {
     const char *shapes;
     uint64_t sweep, seed;
     gemmd_route route;
+    enum peers peers;
     bool all_routes;
     bool json;
 };

@@ -6,13 +6,15 @@
 #include <limits.h>
 #include <sys/types.h>
 
+#include "options.h"
 #include "report.h"
 
 struct service {
     char folder[64]; // private, and removed with all in it afterwards
     char socket[96];
     pid_t daemon;
-    bool on_gpu;  // otherwise the cases are small, and have no peers
+    bool on_gpu; // otherwise the cases are small
+    enum peers peers;
     bool has_mps; // see mps.h
 };
 

@@ -87,14 +87,15 @@ void service_cold_client(const struct service *service, struct report *report)
     service_find_program("../tests/bench-cold-peer", peer.program);
     setenv("GEMMD_SOCKET", service->socket, 1);
 
-    struct runner runners[] = {{.run = run_starts, .context = &gemmd},
-                               {.run = service->on_gpu ? run_starts : NULL, .context = &peer}};
+    struct runner runners[] = {
+        {.run = run_starts, .context = &gemmd},
+        {.run = service->peers != PEERS_NONE ? run_starts : NULL, .context = &peer}};
     stopwatch_race(runners, 2, ROUNDS);
     struct row row = {.name = "cold-client",
                       .route = gemmd_route_name((gemmd_route)gemmd.said),
                       .microseconds = runners[0].microseconds,
                       .peers = {{"in-process", runners[1].microseconds}},
-                      .peer_count = service->on_gpu,
+                      .peer_count = service->peers != PEERS_NONE,
                       .judge = "in-process",
                       .must = 50,
                       .aim = 200};

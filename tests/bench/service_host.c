@@ -80,7 +80,7 @@ static void run_host(const struct service *service, struct report *report, struc
     struct xt xt = {.sample = &sample};
     struct runner runners[] = {{.run = run_gemmd, .context = &served}, {.context = &xt}};
     char remark[96] = "";
-    if (service->on_gpu) {
+    if (service->peers != PEERS_NONE) {
         double multiply, copies;
         row.peers[1] = (struct row_peer){"floor", service_find_floor(&sample, &multiply, &copies)};
         row.peer_count = 2;

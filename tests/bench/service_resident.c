@@ -59,7 +59,7 @@ static void run_duel(const struct service *service, struct report *report, struc
     sample_allocate(&sample);
     duel.served = served_on_device(service, &sample);
     struct runner runners[] = {{.run = run_gemmd, .context = &duel}, {.context = &duel}};
-    if (service->on_gpu) {
+    if (service->peers != PEERS_NONE) {
         duel.local = local_create(&sample, &sample.b, 1);
         local_tune(duel.local);
         local_multiply(duel.local, 0);
@@ -72,7 +72,7 @@ static void run_duel(const struct service *service, struct report *report, struc
     row.microseconds = runners[0].microseconds;
     row.judge = "in-process";
     row.peers[0] = (struct row_peer){row.judge, runners[1].microseconds};
-    row.peer_count = service->on_gpu;
+    row.peer_count = service->peers != PEERS_NONE;
     service_report(service, report, row, &duel.served.result);
 }
 

@@ -133,20 +133,22 @@ static void run_share(const struct service *service, struct report *report, stru
 {
     static const struct fleet_work gemmd = {prepare_gemmd, rehearse_gemmd, request_gemmd};
     static const struct fleet_work peer = {prepare_peer, rehearse_peer, request_peer};
-    static const char *const names[] = {"gemmd", "time-sliced", "mps"};
+    static const char *const names[] = {"gemmd", "mps", "time-sliced"};
     member.service = service;
     make_weights(&member);
 
     struct fleet fleets[3];
     struct runner runners[3] = {0};
-    unsigned count = service->on_gpu ? 2U + service->has_mps : 1;
+    unsigned count = service->peers == PEERS_ALL ? 3 : service->peers == PEERS_JUDGE ? 2 : 1;
     for (unsigned i = 0; i < count; i++) {
-        member.wants_mps = i == 2;
-        fleets[i] = fleet_start(service->on_gpu ? FLEET_MAX_SIZE : 3, i ? &peer : &gemmd, &member);
+        member.wants_mps = i == 1;
+        unsigned size = service->on_gpu ? FLEET_MAX_SIZE : 3;
+        fleets[i] = fleet_start(member.wants_mps && !service->has_mps ? 0 : size,
+                                i ? &peer : &gemmd, &member);
         runners[i] = (struct runner){.context = &fleets[i]};
     }
     for (unsigned i = 0; i < count; i++)
-        runners[i].run = fleet_await(&fleets[i]) ? fleet_run : NULL;
+        runners[i].run = fleets[i].size > 0 && fleet_await(&fleets[i]) ? fleet_run : NULL;
     for (unsigned i = 0; i < count; i++)
         runners[i].run = runners[i].run && fleet_rehearse(&fleets[i]) ? fleet_run : NULL;
     if (!runners[0].run)
@@ -155,7 +157,7 @@ static void run_share(const struct service *service, struct report *report, stru
     if (!fleet_rehearse(&fleets[0]))
         service_die("gemmd's clients failed after the race");
 
-    for (unsigned i = 2; service->on_gpu && i > 0; i--) {
+    for (unsigned i = 1; i < count; i++) {
         if (runners[i].run)
             row.peers[row.peer_count++] = (struct row_peer){names[i], runners[i].microseconds};
         else

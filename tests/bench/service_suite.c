@@ -41,7 +41,7 @@ void service_report(const struct service *service, struct report *report, struct
     if (!row.route)
         row.route = job ? gemmd_route_name(job->route) : "-";
     row.remark = remark;
-    if (!service->on_gpu)
+    if (!service->on_gpu || (service->peers == PEERS_NONE && row.peer_count == 0))
         row.must = row.aim = 0;
     report_add(report, &row);
 }
@@ -63,13 +63,14 @@ static const char *run_isolated(const struct service_case *chosen, const struct 
     return "it took too long";
 }
 
-static void run_case(const struct service_case *chosen, struct report *shared)
+static void run_case(const struct service_case *chosen, enum peers peers, struct report *shared)
 {
     struct service service;
     const char *failure = "the daemon did not start";
     unsigned failures = shared->failures;
     if (service_start(&service)) {
-        pid_t mps = chosen->wants_mps && service.on_gpu ? mps_start(&service) : 0;
+        service.peers = service.on_gpu ? peers : PEERS_NONE;
+        pid_t mps = chosen->wants_mps && service.peers != PEERS_NONE ? mps_start(&service) : 0;
         service.has_mps = mps != 0;
         failure = run_isolated(chosen, &service, shared);
         if (mps)
@@ -102,7 +103,7 @@ void service_suite_run(const struct options *options, struct report *report)
     *shared = *report;
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         if (options_select(options, cases[i].name))
-            run_case(&cases[i], shared);
+            run_case(&cases[i], options->peers, shared);
     }
     *report = *shared;
     munmap(shared, sizeof *shared);
