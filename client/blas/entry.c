@@ -3,24 +3,23 @@
 // build.
 
 #include "dispatch.h"
-#include "host.h"
 
 typedef BLAS_INTEGER integer;
 
 static struct host host = {.prefix = BLAS_PREFIX, .suffix = BLAS_SUFFIX};
 
-static inline void entry_gemm(gemmd_dtype dtype, bool cblas, int order, int trans_a, int trans_b,
-                              integer m, integer n, integer k, const void *alpha, const void *a,
-                              integer lda, const void *b, integer ldb, const void *beta, void *c,
-                              integer ldc)
+static inline __attribute__((always_inline)) void
+entry_gemm(gemmd_dtype dtype, bool cblas, int order, int trans_a, int trans_b, integer m, integer n,
+           integer k, const void *alpha, const void *a, integer lda, const void *b, integer ldb,
+           const void *beta, void *c, integer ldc)
 {
     dispatch_call(&(struct call){&host, CALL_GEMM, dtype, cblas, order, 0, trans_a, trans_b, m, n,
                                  k, alpha, a, b, beta, c, lda, ldb, ldc});
 }
 
-static inline void entry_syrk(gemmd_dtype dtype, bool cblas, int order, int uplo, int trans,
-                              integer n, integer k, const void *alpha, const void *a, integer lda,
-                              const void *beta, void *c, integer ldc)
+static inline __attribute__((always_inline)) void
+entry_syrk(gemmd_dtype dtype, bool cblas, int order, int uplo, int trans, integer n, integer k,
+           const void *alpha, const void *a, integer lda, const void *beta, void *c, integer ldc)
 {
     dispatch_call(&(struct call){&host, CALL_SYRK, dtype, cblas, order, uplo, trans, 0, n, n, k,
                                  alpha, a, NULL, beta, c, lda, 0, ldc});
