@@ -28,9 +28,9 @@ static void compute_element(const gemmd_product *p, uint64_t row, uint64_t col)
     double complex sum = 0;
     for (uint64_t i = 0; i < p->a.shape[1]; i++)
         sum += element(&p->a, row, i) * element(&p->b, i, col);
-    sum *= CMPLX(p->alpha, p->alpha_imaginary);
+    sum *= p->alpha + p->alpha_imaginary * I;
     if (p->c.data)
-        sum += CMPLX(p->beta, p->beta_imaginary) * element(&p->c, row, col);
+        sum += (p->beta + p->beta_imaginary * I) * element(&p->c, row, col);
 
     int64_t index = (int64_t)row * p->d.strides[0] + (int64_t)col * p->d.strides[1];
     if (p->d.dtype == GEMMD_F64)
