@@ -192,10 +192,10 @@ const struct command command_run = {
     .keeps_signals = true,
     .summary = "run a program with its large BLAS products offloaded",
     .description =
-        "Runs COMMAND, and sends its gemm and syrk calls to the daemon where that is faster. The\n"
-        "rest go to its own BLAS, as do all if the daemon is absent or has no GPU. Then reports\n"
-        "where the calls went, and ends as COMMAND did.\n\n"
-        "With GEMMD_BLAS_MIN_FLOPS=N, every call of at least N operations goes to the daemon.\n",
+        "Runs COMMAND, and sends its gemm and syrk calls to the daemon where that is\n"
+        "faster. The rest go to its own BLAS, as do all if the daemon is absent or has no\n"
+        "GPU. Then reports where the calls went, and ends as COMMAND did.\n\n"
+        "With GEMMD_BLAS_MIN_FLOPS=N, every call of at least N operations goes.\n",
     .examples = "  gemmctl run -- python3 analysis.py\n"
                 "  GEMMD_BLAS_MIN_FLOPS=0 gemmctl run -- Rscript model.R\n",
     .run = run,

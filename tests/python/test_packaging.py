@@ -153,20 +153,11 @@ def test_the_python_package_installs_and_multiplies(git_url, daemon, tmp_path, s
         run(*pip_wheel, cwd=tmp_path, env=env)
         (requirement,) = tmp_path.glob("gemmd-*-py3-none-linux_*.whl")
     else:
-        requirement = f"gemmd @ git+{git_url}#subdirectory=client/python"
+        requirement = f"git+{git_url}#subdirectory=client/python"
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv", env=env)
     python = tmp_path / "venv/bin/python"
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "--no-compile",
-        requirement,
-        env=env,
-    )
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    run(*pip, "install", "--no-compile", requirement, env=env)
 
     script = """
 import gemmd
