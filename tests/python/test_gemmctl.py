@@ -19,7 +19,7 @@ from gemmctl_driver import GEMMCTL, Gemmctl, assert_same
 
 SAMPLES = ROOT / "docs/samples"
 SAMPLE_PRODUCT = "58,64\n139,154\n"
-COMMANDS = ["submit", "explain", "put", "get", "ls", "rm", "status", "metrics"]
+COMMANDS = ["submit", "explain", "put", "get", "ls", "rm", "status", "metrics", "run"]
 
 
 @pytest.fixture
