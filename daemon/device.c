@@ -11,7 +11,6 @@ enum {
     LARGEST_SHARED_SLAB = 256 << 20,
     RESERVE_SHARE = 4, // of a small pool
     SHARED_SLAB_SHARE = 8,
-    SPARE_TASKS = 8, // that one step of one job may make
 };
 
 static void name_device(struct device *device)
@@ -184,8 +183,7 @@ enum readiness device_prepare(struct device *device, struct error *error)
         limit_count(limits, LIMIT_WORKER_TIMEOUT, "a job failed", error);
         return FAILED;
     }
-    device->tasks.wanted |= device->tasks.count + SPARE_TASKS > WORKER_TASKS;
-    return device->state == DEVICE_READY && !device->tasks.wanted ? READY : WAITING;
+    return device->state == DEVICE_READY && task_has_room(device) ? READY : WAITING;
 }
 
 // Memory

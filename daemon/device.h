@@ -34,6 +34,7 @@ struct device {
     struct supervisor supervisor;
     struct task_table tasks;
     struct scheduler scheduler;
+    uint64_t convoy_end; // the last task of the last convoy: see launch.h
     // Jobs that were on the device when a worker died, in order. Only the first may run.
     TAILQ_HEAD(, job) suspects;
 

@@ -3,6 +3,13 @@
 #include "device.h"
 #include "portion.h"
 
+enum {
+    CONVOY_MICROSECONDS = 40, // a longer job has the device, not the launches, to wait for
+};
+
+_Static_assert(LAUNCH_CONVOY_JOBS *OPERAND_COUNT <= WORKER_COPIES,
+               "a convoy's copies fit an order");
+
 void launch_end(const struct task *task, enum task_outcome outcome)
 {
     for (struct job *job = task->owner, *next; job; job = next) {
@@ -31,16 +38,9 @@ static bool may_share_signal(const struct job *job)
     return !job_overwrites_input(job) && (!d || d->device);
 }
 
-static struct task *begin(struct job *job, task_callback *on_end)
+static struct task *enrol(struct job *job, struct task *task)
 {
-    struct device *device = job->device;
-    const struct buffer *d = job->buffers[OPERAND_D];
-    job->stream = choose_stream(job);
-    if (d && task_is_in_group(device, job->stream, d->read_by))
-        task_end_group(device);
-    struct task *task =
-        task_begin(device, job->stream, may_share_signal(job) ? job->connection : NULL, job->cost,
-                   on_end, job);
+    job->stream = task->stream;
     if (job->mode == MODE_TASK) {
         task_enter_lane(task, job->lane);
         job_charge(job, job->cost);
@@ -49,31 +49,53 @@ static struct task *begin(struct job *job, task_callback *on_end)
     return task;
 }
 
-static void send_product(struct job *job, struct task *task)
+static struct task *begin(struct job *job, bool may_share, task_callback *on_end)
 {
-    struct tiling_part part = tiling_part(&job->tiling, 0);
-    struct portion_step step;
-    struct transfer uploads[OPERAND_COUNT];
-    size_t count = 0;
-    portion_plan_part(job, &part, &step);
-    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
-        if (operand != OPERAND_D && step.piece.in_workspace[operand])
-            uploads[count++] = portion_transfer(job, &part, operand);
+    struct device *device = job->device;
+    const struct buffer *d = job->buffers[OPERAND_D];
+    unsigned stream = choose_stream(job);
+    if (d && task_is_in_group(device, stream, d->read_by))
+        task_end_group(device);
+    const void *sender = may_share && may_share_signal(job) ? job->connection : NULL;
+    return enrol(job, task_begin(device, stream, sender, job->cost, on_end, job));
+}
+
+static void send_transfers(struct task *const *tasks, size_t count, bool downloads)
+{
+    struct transfer transfers[LAUNCH_CONVOY_JOBS * OPERAND_COUNT], *next = transfers;
+    for (size_t i = 0; i < count; i++) {
+        const struct job *job = tasks[i]->owner;
+        for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+            if (job->tiling.stages[operand].slots == 0 || downloads != (operand == OPERAND_D))
+                continue;
+            struct tiling_part part = tiling_part(&job->tiling, 0);
+            *next = portion_transfer(job, &part, operand);
+            next++->task = tasks[i];
+        }
     }
-    task_copy(task, uploads, count);
-    if (job_overwrites_input(job))
-        task_warn_of_overwrite(task);
-    portion_multiply(job, task, &step);
-    if (step.piece.in_workspace[OPERAND_D]) {
-        struct transfer download = portion_transfer(job, &part, OPERAND_D);
-        task_copy(task, &download, 1);
+    task_copy(tasks[0], transfers, (size_t)(next - transfers));
+}
+
+static void send_products(struct task *const *tasks, size_t count)
+{
+    send_transfers(tasks, count, false);
+    for (size_t i = 0; i < count; i++) {
+        struct job *job = tasks[i]->owner;
+        struct tiling_part part = tiling_part(&job->tiling, 0);
+        struct portion_step step;
+        portion_plan_part(job, &part, &step);
+        if (job_overwrites_input(job))
+            task_warn_of_overwrite(tasks[i]);
+        portion_multiply(job, tasks[i], &step);
     }
+    send_transfers(tasks, count, true);
 }
 
 static void send_copy(const struct job *job, struct task *task, struct view to, struct view from)
 {
     to.padded = false;
-    struct transfer transfer = {job_place(job, OPERAND_D), job_place(job, OPERAND_C), {to, from}};
+    struct transfer transfer = {
+        job_place(job, OPERAND_D), job_place(job, OPERAND_C), {to, from}, NULL};
     if (!view_is_empty(&to))
         task_copy(task, &transfer, 1);
 }
@@ -92,11 +114,30 @@ static void send_new_buffer(const struct job *job, struct task *task)
 
 void launch_job(struct job *job, task_callback *on_end)
 {
-    struct task *task = begin(job, on_end);
+    struct task *task = begin(job, true, on_end);
     if (job->op == OP_GEMM)
-        send_product(job, task);
+        send_products(&task, 1);
     else if (job->op == OP_COPY)
         send_copy(job, task, job->tiling.product.d, job->tiling.product.c);
     else
         send_new_buffer(job, task);
+}
+
+bool launch_suits_convoy(const struct job *job)
+{
+    return job->op == OP_GEMM && job->mode == MODE_TASK && job->lane == LANE_EXPRESS &&
+           job->cost <= CONVOY_MICROSECONDS && !job->riding && !job->suspect &&
+           !TAILQ_PREV(job, job_list, link) && !job_overwrites_input(job);
+}
+
+void launch_convoy(struct job *const *jobs, size_t count)
+{
+    struct device *device = jobs[0]->device;
+    struct task *tasks[LAUNCH_CONVOY_JOBS] = {begin(jobs[0], count == 1, launch_end)};
+    for (size_t i = 1; i < count; i++)
+        tasks[i] = enrol(jobs[i], task_begin_beside(device, jobs[i]->cost, launch_end, jobs[i]));
+    send_products(tasks, count);
+    // A lone job with more behind it is the start of a batch, which must not wait for it.
+    if (count > 1 || !TAILQ_NEXT(jobs[0], link))
+        device->convoy_end = tasks[count - 1]->number;
 }

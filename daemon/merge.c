@@ -167,8 +167,9 @@ static void move_rows(struct task *task, const struct merged *merged, enum opera
         struct view own = merged->jobs[i]->product.operands[operand];
         struct view rows = view_block(&stacked, row, own.rows, 0, own.cols);
         own.conjugate = false;
-        transfers[i] = operand == OPERAND_A ? (struct transfer){workspace, place, {rows, own}}
-                                            : (struct transfer){place, workspace, {own, rows}};
+        transfers[i] = operand == OPERAND_A
+                           ? (struct transfer){workspace, place, {rows, own}, NULL}
+                           : (struct transfer){place, workspace, {own, rows}, NULL};
         row += own.rows;
     }
     task_copy(task, transfers, merged->count);

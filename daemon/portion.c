@@ -11,6 +11,9 @@ enum {
     // would take longer than the slow accesses do.
     DIRECT_BYTES = 64 << 10,
     DIRECT_FLOPS = 2 * 128 * 128 * 128,
+    // Each element of D is written only once, so a larger D can stay on the host, if it is aligned.
+    DIRECT_OUTPUT_BYTES = 256 << 10,
+    DIRECT_OUTPUT_ALIGNMENT = 128,
     // Copies that take longer go to the bus's own streams, where they hold up no product.
     SHORT_COPY_MICROSECONDS = 100,
     LAUNCH_MICROSECONDS = 3,
@@ -82,6 +85,9 @@ static struct tiling_terms terms_for(const struct job *job, const struct product
                   product->route == GEMMD_ROUTE_AUTO;
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
         terms.on_host[operand] = !direct && is_on_host(job, operand);
+    if (bytes_of(&product->d) <= DIRECT_OUTPUT_BYTES && product->route == GEMMD_ROUTE_AUTO &&
+        view_alignment(&product->d) >= DIRECT_OUTPUT_ALIGNMENT)
+        terms.on_host[OPERAND_D] = false;
     return terms;
 }
 
@@ -257,8 +263,8 @@ struct transfer portion_transfer(const struct job *job, const struct tiling_part
     struct view source = tiling_source(&job->tiling, part, operand);
     struct view slot = tiling_slot(&job->tiling, part, operand);
     if (operand == OPERAND_D)
-        return (struct transfer){host, device, {.to = source, .from = slot}};
-    return (struct transfer){device, host, {.to = slot, .from = source}};
+        return (struct transfer){host, device, {.to = source, .from = slot}, NULL};
+    return (struct transfer){device, host, {.to = slot, .from = source}, NULL};
 }
 
 void portion_multiply(const struct job *job, struct task *task, const struct portion_step *step)

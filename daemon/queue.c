@@ -162,21 +162,44 @@ static void advance_woken(struct service *service)
 
 // Dispatching
 
-static bool dispatch(struct device *device)
+static struct job *pick(struct device *device)
 {
     struct scheduler_flow *flow = scheduler_pick(&device->scheduler);
-    if (!flow)
+    return flow ? ((struct connection *)((char *)flow - offsetof(struct connection, flow)))->offered
+                : NULL;
+}
+
+static void dispatch_convoy(struct device *device, struct job *job)
+{
+    struct job *jobs[LAUNCH_CONVOY_JOBS];
+    size_t count = 0;
+    do {
+        jobs[count++] = job;
+        scheduler_withdraw(&device->scheduler, &job->connection->flow);
+        connection_wake(job->connection);
+    } while (count < LAUNCH_CONVOY_JOBS && (job = pick(device)) && launch_suits_convoy(job));
+    launch_convoy(jobs, count);
+}
+
+// Until the worker comes to the end of the last convoy, short jobs would only wait in its ring.
+// They wait here instead, and so make up the next.
+static bool dispatch(struct device *device)
+{
+    if (TAILQ_EMPTY(&device->scheduler.users))
         return false;
-    struct connection *connection =
-        (struct connection *)((char *)flow - offsetof(struct connection, flow));
-    struct job *job = connection->offered;
-    connection_wake(connection);
+    device->scheduler.express_held = !task_has_begun(device, device->convoy_end);
+    struct job *job = pick(device);
+    if (!job)
+        return false;
+    connection_wake(job->connection);
     if (!has_device(job))
         return true; // the last tasks have gone to others since it made its offer
     if (job->mode == MODE_PIPELINE)
         pipeline_multiply(job);
     else if (job->riding)
         merge_launch(job);
+    else if (launch_suits_convoy(job))
+        dispatch_convoy(device, job);
     else
         launch_job(job, launch_end);
     return true;

@@ -55,6 +55,8 @@ void scheduler_withdraw(struct scheduler *scheduler, struct scheduler_flow *flow
 
 static bool has_room(const struct scheduler *scheduler, enum lane lane)
 {
+    if (lane == LANE_EXPRESS && scheduler->express_held)
+        return false;
     return scheduler->tasks[lane] < LEAST_TASKS || scheduler->cost[lane] < scheduler->slice;
 }
 

@@ -34,6 +34,7 @@ struct scheduler_user {
 struct scheduler {
     double slice; // the cost of a long task, and how far one party may run ahead of another
     double clock;
+    bool express_held;       // its user keeps that lane shut for now
     double cost[LANE_COUNT]; // on the device now
     unsigned tasks[LANE_COUNT];
     TAILQ_HEAD(, scheduler_user) users;

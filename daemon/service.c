@@ -16,6 +16,7 @@
 enum {
     TICK_MS = 100,
     NS_A_MS = 1000000,
+    WATCH_NS = 4000,
     STAGING_SLAB_SIZE = 16 << 20,
     STAGING_SLAB_MULTIPLE = 1 << 20,
 };
@@ -154,10 +155,19 @@ static void on_watchdog(uv_timer_t *timer)
 
 // A turn
 
-// An active idle handle keeps the loop from sleeping in its poll.
+// An active idle handle keeps the loop from sleeping in its poll. With a lone job, whose end is the
+// likeliest news, most of the spin is spent on the board, which costs no system call.
 static void on_spin(uv_idle_t *idle)
 {
-    (void)idle;
+    const struct service *service = idle->data;
+    if (service->job_count != 1 || service->worked)
+        return;
+    const struct device *device = service->devices;
+    while (device->jobs == 0)
+        device++;
+    for (uint64_t end = spin_clock_ns() + WATCH_NS;
+         !task_any_completed(device) && spin_clock_ns() < end;)
+        continue;
 }
 
 static bool may_sleep(struct service *service)
@@ -237,7 +247,7 @@ static void init_handles(struct service *service)
     uv_signal_init(loop, &service->terminate);
     uv_signal_init(loop, &service->interrupt);
     service->turn.data = service->tick.data = service->deadline.data = service;
-    service->terminate.data = service->interrupt.data = service;
+    service->spinner.data = service->terminate.data = service->interrupt.data = service;
     uv_prepare_start(&service->turn, on_turn);
     uv_signal_start(&service->terminate, on_signal, SIGTERM);
     uv_signal_start(&service->interrupt, on_signal, SIGINT);

@@ -11,6 +11,9 @@ enum {
     // A signal costs the worker as much as a small product, but every task waits for its group's.
     GROUP_TASKS = 8,
     GROUP_MICROSECONDS = 60,
+    // Room for whatever is sent between two calls of task_has_room.
+    SPARE_TASKS = 32,
+    SPARE_RING_BYTES = 64 << 10,
     PREDICTION_ALLOWANCE = 20, // a task is not late until it has taken this many times its cost
 };
 
@@ -36,6 +39,14 @@ void task_destroy_table(struct task_table *table)
 
 // Sending
 
+bool task_has_room(struct device *device)
+{
+    struct task_table *table = &device->tasks;
+    table->wanted |= table->count + SPARE_TASKS > WORKER_TASKS ||
+                     ring_pending(&table->board->steps) + SPARE_RING_BYTES > RING_SIZE;
+    return !table->wanted;
+}
+
 unsigned task_choose_stream(const struct device *device, enum lane lane)
 {
     const struct task_stream *streams = device->tasks.streams;
@@ -55,39 +66,43 @@ void task_end_group(struct device *device)
     if (stream->group_size == 0)
         return;
     struct order_head head = {.kind = ORDER_SIGNAL, .stream = number, .number = stream->group_last};
-    supervisor_send(&device->supervisor, &head, NULL, 0);
+    ring_put(&device->tasks.board->steps, &head, sizeof head, NULL, 0);
     stream->group_size = 0;
     stream->group_cost = 0;
 }
 
 // Only the stream that was written to last has an open group. Otherwise a signal could come to
 // stand behind another stream's steps, in a worker that takes its orders one by one.
-static void join_group(struct task *task, const void *sender)
+static bool may_join_group(const struct task_table *table, unsigned number, const void *sender,
+                           double cost)
 {
-    struct task_table *table = &task->device->tasks;
-    struct task_stream *stream = &table->streams[task->stream];
-    bool may_share = sender && sender == stream->group_sender && stream->group_size < GROUP_TASKS &&
-                     stream->group_cost + task->cost <= GROUP_MICROSECONDS;
-    if (!may_share || table->last_stream != task->stream)
-        task_end_group(task->device);
-    table->last_stream = task->stream;
-    if (stream->group_size++ == 0)
-        stream->group_first = task->number;
-    stream->group_last = task->number;
-    stream->group_cost += task->cost;
-    stream->group_sender = sender;
+    const struct task_stream *stream = &table->streams[number];
+    return number == table->last_stream && sender && sender == stream->group_sender &&
+           stream->group_size < GROUP_TASKS && stream->group_cost + cost <= GROUP_MICROSECONDS;
 }
 
 struct task *task_begin(struct device *device, unsigned stream, const void *sender, double cost,
                         task_callback *on_end, void *owner)
 {
     struct task_table *table = &device->tasks;
+    if (!may_join_group(table, stream, sender, cost))
+        task_end_group(device);
+    table->last_stream = stream;
+    table->streams[stream].group_sender = sender;
+    return task_begin_beside(device, cost, on_end, owner);
+}
+
+struct task *task_begin_beside(struct device *device, double cost, task_callback *on_end,
+                               void *owner)
+{
+    struct task_table *table = &device->tasks;
+    struct task_stream *stream = &table->streams[table->last_stream];
     struct task *task = STAILQ_FIRST(&table->unused);
     STAILQ_REMOVE_HEAD(&table->unused, link);
     *task = (struct task){
         .device = device,
         .number = ++table->last_number,
-        .stream = stream,
+        .stream = table->last_stream,
         .on_end = on_end,
         .owner = owner,
         .cost = cost,
@@ -96,10 +111,13 @@ struct task *task_begin(struct device *device, unsigned stream, const void *send
     };
     task->result->error.code = GEMMD_OK;
     task->result->route = GEMMD_ROUTE_AUTO;
-    STAILQ_INSERT_TAIL(&table->streams[stream].tasks, task, link);
-    table->streams[stream].count++;
+    STAILQ_INSERT_TAIL(&stream->tasks, task, link);
+    stream->count++;
     table->count++;
-    join_group(task, sender);
+    if (stream->group_size++ == 0)
+        stream->group_first = task->number;
+    stream->group_last = task->number;
+    stream->group_cost += cost;
     return task;
 }
 
@@ -116,12 +134,17 @@ void task_enter_lane(struct task *task, enum lane lane)
     scheduler_enter(&task->device->scheduler, lane, task->cost);
 }
 
+static uint32_t place_on_board(const struct task *task)
+{
+    return (uint32_t)(task - task->device->tasks.all);
+}
+
 static void send_step(struct task *task, struct order_head head, const void *body, size_t size)
 {
     head.stream = task->stream;
-    head.result = (uint32_t)(task - task->device->tasks.all);
+    head.result = place_on_board(task);
     head.number = task->number;
-    supervisor_send(&task->device->supervisor, &head, body, size);
+    ring_put(&task->device->tasks.board->steps, &head, sizeof head, body, size);
 }
 
 static enum copy_kind kind_of(const struct transfer *transfer)
@@ -141,6 +164,7 @@ void task_copy(struct task *task, const struct transfer *transfers, size_t count
              transfer++) {
             if (kind_of(transfer) != kind)
                 continue;
+            next->result = place_on_board(transfer->task ? transfer->task : task);
             next->to_memory = transfer->to_place.memory->number;
             next->from_memory = transfer->from_place.memory->number;
             next->copy = transfer->copy;
@@ -193,9 +217,20 @@ void task_warn_of_overwrite(struct task *task)
     send_step(task, (struct order_head){.kind = ORDER_OVERWRITE}, NULL, 0);
 }
 
+bool task_has_begun(const struct device *device, uint64_t number)
+{
+    return atomic_load_explicit(&device->tasks.board->begun, memory_order_relaxed) >= number;
+}
+
 void task_flush(struct device *device)
 {
+    struct board *board = device->tasks.board;
     task_end_group(device);
+    if (device->tasks.flushed_number != device->tasks.last_number) {
+        device->tasks.flushed_number = device->tasks.last_number;
+        if (atomic_exchange(&board->worker_asleep, false))
+            supervisor_send(&device->supervisor, &(struct order_head){.kind = ORDER_WAKE}, NULL, 0);
+    }
     supervisor_flush(&device->supervisor);
 }
 
@@ -221,6 +256,15 @@ static bool first_has_completed(const struct task_table *table, unsigned stream)
 {
     const struct task *task = STAILQ_FIRST(&table->streams[stream].tasks);
     return task && task->number <= board_completed(table->board, stream);
+}
+
+bool task_any_completed(const struct device *device)
+{
+    for (unsigned stream = 0; stream < BACKEND_STREAMS; stream++) {
+        if (first_has_completed(&device->tasks, stream))
+            return true;
+    }
+    return false;
 }
 
 // Tasks that are seen to complete together share the time by their costs.
@@ -266,15 +310,10 @@ bool task_collect(struct device *device)
 // at least one of the two sees what the other must not miss.
 bool task_ask_for_report(struct device *device)
 {
-    struct task_table *table = &device->tasks;
-    if (table->count == 0)
+    if (device->tasks.count == 0)
         return true;
-    atomic_store(&table->board->asleep, true);
-    for (unsigned stream = 0; stream < BACKEND_STREAMS; stream++) {
-        if (first_has_completed(table, stream))
-            return false;
-    }
-    return true;
+    atomic_store(&device->tasks.board->asleep, true);
+    return !task_any_completed(device);
 }
 
 bool task_is_overdue(const struct device *device, uint64_t now_ns)
@@ -302,6 +341,8 @@ void task_abandon_all(struct device *device)
 {
     struct task_table *table = &device->tasks;
     task_collect(device);
+    ring_clear(&table->board->steps);
+    atomic_store(&table->board->begun, table->last_number);
     for (unsigned number = 0; number < BACKEND_STREAMS; number++) {
         struct task_stream *stream = &table->streams[number];
         uint64_t overwriting = atomic_load(&table->board->streams[number].overwriting);

@@ -60,20 +60,23 @@ struct task_table {
     STAILQ_HEAD(, task) unused;
     struct task_stream streams[BACKEND_STREAMS];
     unsigned count;
-    uint64_t last_number;
+    uint64_t last_number, flushed_number;
     unsigned last_stream;
-    bool wanted; // someone is waiting for a task to end, for want of an unused one
+    bool wanted; // someone is waiting for a task to end, for want of room
 };
 
 // A copy between views whose `start` counts from a place.
 struct transfer {
     struct place to_place, from_place;
     struct copy copy;
+    const struct task *task; // whose step it is, if not that of the task that sends it
 };
 
 bool task_init_table(struct task_table *table, struct error *error);
 void task_destroy_table(struct task_table *table);
 
+// Whether more tasks may begin. If not, the waiting connections are woken when one ends.
+bool task_has_room(struct device *device);
 // The least busy stream of a lane.
 unsigned task_choose_stream(const struct device *device, enum lane lane);
 
@@ -82,6 +85,10 @@ unsigned task_choose_stream(const struct device *device, enum lane lane);
 // if it names the same `sender` as the one before; with NULL it never does.
 struct task *task_begin(struct device *device, unsigned stream, const void *sender, double cost,
                         task_callback *on_end, void *owner);
+// Begins a task on the last one's stream that is sure to share its signal, so that their steps may
+// be mixed. The two must be independent.
+struct task *task_begin_beside(struct device *device, double cost, task_callback *on_end,
+                               void *owner);
 // Whether the task with this number may still share a signal with the stream's next.
 bool task_is_in_group(const struct device *device, unsigned stream, uint64_t number);
 void task_end_group(struct device *device);
@@ -96,7 +103,10 @@ void task_multiply(struct task *task, const struct product *product,
                    struct place scratch);
 void task_warn_of_overwrite(struct task *task);
 
+// Whether the worker has come to the product of the task with this number.
+bool task_has_begun(const struct device *device, uint64_t number);
 void task_flush(struct device *device);
+bool task_any_completed(const struct device *device);
 // Ends the tasks that have completed, and says whether there were any.
 bool task_collect(struct device *device);
 // Has the worker report the next completion. False if one has come since task_collect.

@@ -1,5 +1,5 @@
 # What gemmd shares with its workers.
-gemmd_folder(worker spin.c)
+gemmd_folder(worker ring.c spin.c)
 target_link_libraries(worker PUBLIC gemm protocol)
 
 # The worker loop, which is linked once with each back end.

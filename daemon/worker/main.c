@@ -1,5 +1,5 @@
-// A worker: gemmd starts one for each device. It carries out the orders that come on its socket and
-// ends when that closes. It owns nothing that matters, so it may be killed at any moment.
+// A worker: gemmd starts one for each device. It carries out the orders that it is given, and
+// ends when its socket closes. It owns nothing that matters, so it may be killed at any moment.
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -19,6 +19,7 @@ enum {
     NAP_NS = 50000, // a device raises no event when it writes a completion word
     TIMER_SLACK_NS = 1000,
     HEALTH_INTERVAL_NS = 2000000,
+    SOCKET_INTERVAL_NS = 250000, // between looks at it, while awake
 };
 
 static void set_up_process(void)
@@ -62,50 +63,64 @@ static void stop(struct runner *runner)
     backend_close(runner->backend);
 }
 
-static void obey(struct runner *runner, struct frame_reader *reader)
+// False once gemmd has hung up.
+static bool read_socket(struct runner *runner, struct frame_reader *reader)
 {
     struct frame frame;
     struct error error;
+    if (frame_reader_fill(reader, WORKER_SOCKET, &error) > FRAME_AGAIN)
+        return false;
     enum frame_status status;
     while ((status = frame_reader_next(reader, &frame, &error)) == FRAME_OK) {
         struct order order;
         memcpy(&order, frame.body, frame.size);
-        if (order.head.kind > ORDER_RELEASE)
-            runner_run(runner, &order, frame.size);
-        else
+        if (order.head.kind != ORDER_WAKE)
             mapper_submit(runner->mapper, &order, frame_take_descriptor(reader));
     }
     if (status == FRAME_FAILED)
         reporter_fault(&error);
+    return true;
+}
+
+// Says whether the socket woke it. The flag is set before the ring is looked at, and gemmd does the
+// reverse, so no step can go unnoticed.
+static bool sleep_until_needed(struct runner *runner)
+{
+    struct board *board = runner->board;
+    struct timespec nap = {.tv_nsec = NAP_NS};
+    int woken = 0;
+    atomic_store(&board->worker_asleep, true);
+    if (ring_pending(&board->steps) == 0)
+        woken = ppoll(&(struct pollfd){.fd = WORKER_SOCKET, .events = POLLIN}, 1,
+                      runner_is_busy(runner) ? &nap : NULL, NULL);
+    atomic_store(&board->worker_asleep, false);
+    return woken != 0;
 }
 
 static void serve(struct runner *runner)
 {
     struct frame_reader reader;
     struct spin spin;
-    struct error error;
-    enum frame_status status;
-    uint64_t healthy_ns = 0;
+    uint64_t healthy_ns = 0, read_ns = 0;
     frame_reader_init(&reader, sizeof(struct order));
     spin_init(&spin);
-    while ((status = frame_reader_fill(&reader, WORKER_SOCKET, &error)) <= FRAME_AGAIN) {
-        obey(runner, &reader);
-        bool progressed = runner_look(runner), busy = runner_is_busy(runner);
+    for (;;) {
+        bool ran = runner_run(runner), progressed = runner_look(runner);
         uint64_t now = spin_clock_ns();
-        if (progressed || status == FRAME_OK)
+        if (progressed || (ran && ring_pending(&runner->board->steps) == 0))
             spin_note_work(&spin, now);
-        if (progressed || !busy) {
+        if (ran || progressed || !runner_is_busy(runner)) {
             healthy_ns = now;
         } else if (now - healthy_ns > HEALTH_INTERVAL_NS) {
             runner_check_health(runner);
             healthy_ns = now;
         }
-        if (spin_goes_on(&spin, now))
+        bool is_awake = ran || spin_goes_on(&spin, now);
+        if (is_awake ? now - read_ns < SOCKET_INTERVAL_NS : !sleep_until_needed(runner))
             continue;
-        ppoll(&(struct pollfd){.fd = WORKER_SOCKET, .events = POLLIN}, 1,
-              busy ? &(struct timespec){.tv_nsec = NAP_NS} : NULL, NULL);
-        if (!busy)
-            healthy_ns = spin_clock_ns();
+        if (!read_socket(runner, &reader))
+            break;
+        read_ns = spin_clock_ns();
     }
     frame_reader_destroy(&reader);
 }

@@ -1,6 +1,6 @@
-// What passes between gemmd and a worker: orders one way and reports the other, as frames on one
-// socket, and the board, a page of memory that both map. The two programs come from one build, so
-// all of it is plain structs.
+// What passes between gemmd and a worker. Orders about memory, and all reports, are frames on a
+// socket, which can carry descriptors. Tasks go by the board, memory that both map. The two
+// programs come from one build, so all of it is plain structs.
 #pragma once
 
 #include <stdalign.h>
@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "gemm/backend.h"
+#include "ring.h"
 
 enum {
     WORKER_SOCKET = 3, // the descriptors that a worker starts with
@@ -18,13 +19,14 @@ enum {
 };
 
 enum order_kind {
-    // Each of the first three is answered by a REPORT_MEMORY.
+    // On the socket. Each of the first three is answered by a REPORT_MEMORY.
     ORDER_CREATE, // a slab, whose descriptor comes back with the report
     ORDER_MAP,    // the slab whose descriptor comes with the order
     ORDER_PIN,    // the memfd that comes with the order
     ORDER_RELEASE,
+    ORDER_WAKE, // look at the ring
 
-    // The steps of a task. Once one has failed, the rest are skipped.
+    // In the ring: the steps of a task. Once one has failed, the rest are skipped.
     ORDER_COPY,
     ORDER_ZERO,
     ORDER_MULTIPLY,
@@ -41,6 +43,7 @@ struct order_range {
 
 // In orders, a view's `start` is an offset in the numbered memory.
 struct order_copy {
+    uint32_t result; // one order may hold the copies of several tasks
     uint32_t to_memory, from_memory;
     struct copy copy;
 };
@@ -60,7 +63,7 @@ struct order_head {
     uint64_t number; // the task's, or for memory a serial number that the report repeats
 };
 
-// A frame holds the head, and as much of the rest as its kind uses.
+// A message holds the head, and as much of the rest as its kind uses.
 struct order {
     struct order_head head;
     union {
@@ -99,7 +102,10 @@ struct board_result {
 // gemmd holds it, so it tells how far a worker had come when it died.
 struct board {
     struct board_stream streams[BACKEND_STREAMS];
-    alignas(64) atomic_bool asleep; // gemmd is not watching, and wants a REPORT_PROGRESS
+    alignas(64) atomic_bool asleep;        // gemmd is not watching, and wants a REPORT_PROGRESS
+    alignas(64) atomic_bool worker_asleep; // likewise, and wants an ORDER_WAKE
+    alignas(64) _Atomic uint64_t begun;    // the last task whose product the worker has come to
+    struct ring steps;
     struct board_result results[WORKER_TASKS];
 };
 

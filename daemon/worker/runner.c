@@ -7,17 +7,38 @@ static uint64_t address_of(struct runner *runner, const struct order_range *rang
     return mapper_address(runner->mapper, range->memory) + range->offset;
 }
 
-static bool copy(struct runner *runner, const struct order *order, size_t size, struct error *error)
+// A failure shows in the step's task, unless the device has faulted.
+static void fail(struct runner *runner, uint32_t result, const struct error *error)
+{
+    runner_check_health(runner);
+    runner->board->results[result].error = *error;
+}
+
+static bool has_failed(const struct runner *runner, uint32_t result)
+{
+    return runner->board->results[result].error.code != GEMMD_OK;
+}
+
+static void copy(struct runner *runner, const struct order *order, size_t size)
 {
     struct copy copies[WORKER_COPIES];
-    size_t count = (size - sizeof order->head) / sizeof *order->copies;
-    for (size_t i = 0; i < count; i++) {
-        copies[i] = order->copies[i].copy;
-        copies[i].to.start += mapper_address(runner->mapper, order->copies[i].to_memory);
-        copies[i].from.start += mapper_address(runner->mapper, order->copies[i].from_memory);
+    uint32_t results[WORKER_COPIES];
+    size_t count = 0;
+    for (size_t i = 0; i < (size - sizeof order->head) / sizeof *order->copies; i++) {
+        const struct order_copy *wanted = &order->copies[i];
+        if (has_failed(runner, wanted->result))
+            continue;
+        copies[count] = wanted->copy;
+        copies[count].to.start += mapper_address(runner->mapper, wanted->to_memory);
+        copies[count].from.start += mapper_address(runner->mapper, wanted->from_memory);
+        results[count++] = wanted->result;
     }
-    return backend_copy(runner->backend, order->head.stream, order->head.copy_kind, copies, count,
-                        error);
+    struct error error;
+    if (count == 0 || backend_copy(runner->backend, order->head.stream, order->head.copy_kind,
+                                   copies, count, &error))
+        return;
+    while (count > 0)
+        fail(runner, results[--count], &error);
 }
 
 static bool multiply(struct runner *runner, struct order *order, gemmd_route *route,
@@ -30,13 +51,11 @@ static bool multiply(struct runner *runner, struct order *order, gemmd_route *ro
                             address_of(runner, &step->scratch), route, error);
 }
 
-static bool run_step(struct runner *runner, struct order *order, size_t size,
-                     struct board_result *result, struct error *error)
+static bool run_step(struct runner *runner, struct order *order, struct error *error)
 {
+    struct board_result *result = &runner->board->results[order->head.result];
     unsigned stream = order->head.stream;
     switch (order->head.kind) {
-    case ORDER_COPY:
-        return copy(runner, order, size, error);
     case ORDER_MULTIPLY:
         return multiply(runner, order, &result->route, error);
     case ORDER_ZERO:
@@ -61,18 +80,22 @@ static void signal_completion(struct runner *runner, const struct order_head *he
     runner_look(runner);
 }
 
-void runner_run(struct runner *runner, struct order *order, size_t size)
+bool runner_run(struct runner *runner)
 {
-    if (order->head.kind == ORDER_SIGNAL) {
-        signal_completion(runner, &order->head);
-        return;
-    }
-    struct board_result *result = &runner->board->results[order->head.result];
+    struct order order;
     struct error error;
-    if (result->error.code != GEMMD_OK || run_step(runner, order, size, result, &error))
-        return;
-    runner_check_health(runner);
-    result->error = error;
+    size_t size = ring_take(&runner->board->steps, &order);
+    if (size == 0)
+        return false;
+    if (order.head.kind == ORDER_MULTIPLY)
+        atomic_store_explicit(&runner->board->begun, order.head.number, memory_order_relaxed);
+    if (order.head.kind == ORDER_SIGNAL)
+        signal_completion(runner, &order.head);
+    else if (order.head.kind == ORDER_COPY)
+        copy(runner, &order, size);
+    else if (!has_failed(runner, order.head.result) && !run_step(runner, &order, &error))
+        fail(runner, order.head.result, &error);
+    return true;
 }
 
 bool runner_look(struct runner *runner)

@@ -13,9 +13,9 @@ struct runner {
     uint64_t seen[BACKEND_STREAMS];      // and the last one seen there
 };
 
-// A step that fails leaves its error on the board. One that finds the device faulted ends the
-// process instead, so that its task runs again.
-void runner_run(struct runner *runner, struct order *order, size_t size);
+// Carries out the next step in the ring, if there is one. A step that fails leaves its error on the
+// board. One that finds the device faulted ends the process instead, so that its task runs again.
+bool runner_run(struct runner *runner);
 
 // Whether any task has completed since the last look. If so it wakes gemmd, unless that is awake.
 bool runner_look(struct runner *runner);

@@ -4,7 +4,7 @@
 #include <time.h>
 
 enum {
-    REACH_NS = 400000,
+    REACH_NS = 500000,
     LEAST_CORES = 4,
     MOST_CREDIT = 8,
     MISS_PENALTY = 4, // one request makes a few events in a row, which must not pay for a miss

@@ -82,7 +82,7 @@ Test(faults, only_the_job_that_kills_a_worker_alone_takes_the_blame)
     uint64_t dependent = raw_queue(&client, raw_gemm(y, x, z), -1);
     uint64_t unrelated = raw_send(&client, raw_gemm(w, x, RAW_CHUNKS));
     uint64_t bystander = raw_send(&other, small(1));
-    raw_await_status(&other, "workers.0.running", 5);
+    raw_await_status(&other, "jobs.active", 5);
     kill(worker, SIGCONT);
 
     RAW_OK(raw_await(&client, before));
@@ -189,6 +189,46 @@ Test(faults, a_step_that_fails_fails_its_job_and_spares_the_worker)
     RAW_EXPECT(raw_call(&client, raw_gemm(x, y, RAW_CHUNKS)), GEMMD_SPOILED, "b:");
     RAW_EXPECT(raw_await(&client, refused), GEMMD_UNSUPPORTED, "the test refuses");
     cr_assert_eq(raw_status(&client, "workers.0.restarts"), 0);
+    stop();
+}
+
+// The refused job's D is misaligned, so it would be downloaded from a workspace that it never
+// wrote.
+Test(faults, in_a_convoy_only_the_job_that_fails_goes_without_its_result)
+{
+    enum {
+        CLIENTS = 5,
+        REFUSED = 2,
+        M = 17,
+        N = 33,
+        K = 700
+    };
+    start(NULL, NULL);
+    struct raw clients[CLIENTS];
+    struct raw_matrix a[CLIENTS], b[CLIENTS], d[CLIENTS];
+    uint64_t ids[CLIENTS];
+    for (unsigned i = 0; i < CLIENTS; i++) {
+        clients[i] = raw_connect(&gemmd);
+        a[i] = raw_host(&clients[i], M, K, (float)i);
+        b[i] = raw_host(&clients[i], K, N, 1);
+        d[i] = raw_host(&clients[i], M, N, -1);
+        cr_assert(raw_holds(&clients[i], d[i], -1));
+    }
+    pid_t worker = raw_await_worker(&client);
+    kill(worker, SIGSTOP);
+    for (unsigned i = 0; i < CLIENTS; i++) {
+        ids[i] = raw_send(&clients[i],
+                          scaled(raw_gemm(a[i], b[i], d[i]), i == REFUSED ? MISCHIEF_REFUSE : 1));
+        raw_await_status(&client, "jobs.active", i + 1);
+    }
+    cr_assert_eq(raw_status(&client, "workers.0.running"), 1, "the others wait to form a convoy");
+    kill(worker, SIGCONT);
+    for (unsigned i = 0; i < CLIENTS; i++) {
+        RAW_EXPECT(raw_await(&clients[i], ids[i]), i == REFUSED ? GEMMD_UNSUPPORTED : GEMMD_OK, "");
+        for (unsigned element = 0; element < M * N; element++)
+            cr_assert_eq(d[i].values[element], i == REFUSED ? -1 : (float)(i * K));
+        raw_close(&clients[i]);
+    }
     stop();
 }
 

@@ -123,12 +123,12 @@ Test(order, a_buffer_outlives_its_handle_and_its_owner_while_a_job_uses_it)
     RAW_OK(raw_call(&doomed, raw_copy(output, dropped)));
     pid_t worker = raw_await_worker(&client);
     kill(worker, SIGSTOP);
-    uint64_t job = raw_send(&client, raw_gemm(mine, mine, RAW_CHUNKS));
-    RAW_OK(raw_call(&client, raw_about(OP_FREE, mine, NULL)));
     raw_queue(&doomed, raw_gemm(theirs, theirs, output), -1);
     raw_queue(&doomed, raw_allocate(1), -1);
     raw_send(&doomed, raw_gemm(theirs, theirs, dropped));
-    raw_await_status(&client, "workers.0.running", 2);
+    raw_await_status(&client, "workers.0.running", 1);
+    uint64_t job = raw_send(&client, raw_gemm(mine, mine, RAW_CHUNKS));
+    RAW_OK(raw_call(&client, raw_about(OP_FREE, mine, NULL)));
     raw_close(&doomed);
     raw_await_status(&client, "connections", 1);
     cr_assert_gt(raw_status(&client, "pool.used_bytes"), 0);
