@@ -88,6 +88,7 @@ Test(life, a_live_socket_is_refused_and_a_stale_one_replaced)
     cr_assert_eq(access(gemmd.socket, F_OK), 0);
     raw_close(&client);
 
+    daemon_hear_notices(&gemmd);
     gemmd.pid = run_gemmd(&gemmd, NULL, NULL);
     daemon_await_notice(&gemmd, "READY=1");
     client = raw_connect(&gemmd);

@@ -99,11 +99,11 @@ static bool has_ended(pid_t pid)
 
 void daemon_await_notice(const struct daemon *daemon, const char *text)
 {
-    struct pollfd readable = {.fd = daemon->notifications, .events = POLLIN};
+    struct pollfd readable = {.fd = daemon->notifications, .events = POLLIN | POLLRDHUP};
     for (int waited = 0; waited < DAEMON_PATIENCE_MS;) {
         char notice[2048] = "";
         bool ended = has_ended(daemon->pid);
-        if (poll(&readable, 1, LOOK_MS) != 1)
+        if (poll(&readable, 1, LOOK_MS) != 1 || (readable.revents & POLLRDHUP))
             waited = ended ? DAEMON_PATIENCE_MS : waited + LOOK_MS;
         else if (recv(readable.fd, notice, sizeof notice - 1, 0) > 0 && strstr(notice, text))
             return;
