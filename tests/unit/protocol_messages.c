@@ -11,10 +11,13 @@ static struct frame_writer writer;
 static struct unpacker *unpacker;
 static struct error error;
 static uint64_t state = 1;
+static char data[70000];
 
-static void make_unpacker(void)
+static void prepare(void)
 {
     unpacker = unpack_create();
+    for (size_t i = 0; i < sizeof data; i++)
+        data[i] = (char)seeded_hash(i);
 }
 
 static void release(void)
@@ -23,7 +26,7 @@ static void release(void)
     frame_writer_destroy(&writer);
 }
 
-TestSuite(messages, .init = make_unpacker, .fini = release, .timeout = 60);
+TestSuite(messages, .init = prepare, .fini = release, .timeout = 60);
 
 static struct frame take_frame(bool has_descriptor)
 {
@@ -69,7 +72,6 @@ static struct layout any_layout(bool has_strides)
 
 static struct operand_spec any_operand(bool may_be_inline)
 {
-    static const char data[70000] = {1, 2, 3, [69999] = 4};
     struct operand_spec spec = {
         .offset = any_number(), .transpose = any_flag(), .conjugate = any_flag()};
     if (any_flag())
