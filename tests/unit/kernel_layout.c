@@ -1,0 +1,140 @@
+// The kernels' index arithmetic, on the host.
+#include <criterion/criterion.h>
+#include <stdlib.h>
+
+#include "kernels/padded.h"
+#include "kernels/tma.h"
+
+TestSuite(kernel_layout, .timeout = 30);
+
+static bool chunks_are_apart(struct padded_panel panel)
+{
+    bool *is_taken = calloc(panel.size / LAUNCH_CHUNK, sizeof *is_taken);
+    bool are_apart = true;
+    for (unsigned i = 0; i < panel.lines * (panel.chunks + 1) && are_apart; i++) {
+        unsigned offset = padded_chunk_offset(panel, i % panel.lines, i / panel.lines);
+        are_apart =
+            offset % LAUNCH_CHUNK == 0 && offset < panel.size && !is_taken[offset / LAUNCH_CHUNK];
+        if (are_apart)
+            is_taken[offset / LAUNCH_CHUNK] = true;
+    }
+    free(is_taken);
+    return are_apart;
+}
+
+// Of the eight 16-byte groups of banks, those that the eight lines of one ldmatrix fall in.
+static int bank_groups(struct padded_panel panel)
+{
+    unsigned groups = 0;
+    for (unsigned line = 0; line < 8; line++)
+        groups |= 1U << padded_chunk_offset(panel, line, 0) / LAUNCH_CHUNK % 8;
+    return __builtin_popcount(groups);
+}
+
+Test(kernel_layout, padded_chunks_and_spills_do_not_overlap)
+{
+    for (unsigned i = 0; i < 8 * PADDED_TILES; i++) {
+        struct padded_tile tile = padded_tile_at(i / 8);
+        tile.padding = i & 4 ? 0 : tile.padding;
+        cr_expect(chunks_are_apart(padded_panel_of(tile, i & 2 ? tile.m : tile.n, i & 1)),
+                  "case %u", i);
+    }
+}
+
+Test(kernel_layout, the_padding_keeps_ldmatrix_free_of_bank_conflicts)
+{
+    for (unsigned i = 0; i < 4 * PADDED_TILES; i++) {
+        struct padded_tile tile = padded_tile_at(i / 4);
+        unsigned extent = i & 2 ? tile.m : tile.n;
+        cr_expect_eq(bank_groups(padded_panel_of(tile, extent, i & 1)), 8, "case %u", i);
+        tile.padding = 0;
+        cr_expect_lt(bank_groups(padded_panel_of(tile, extent, i & 1)), 8, "case %u", i);
+    }
+}
+
+Test(kernel_layout, a_padded_line_is_copied_to_its_last_byte_and_no_further)
+{
+    for (unsigned shift = 0; shift < LAUNCH_CHUNK; shift += 2) {
+        for (unsigned length = 2; length <= 128; length += 2) {
+            unsigned copied = 0;
+            for (unsigned chunk = 0; chunk <= 128 / LAUNCH_CHUNK; chunk++)
+                copied += padded_chunk_bytes(shift, length, chunk);
+            cr_assert_eq(copied, shift + length);
+        }
+    }
+}
+
+Test(kernel_layout, tma_boxes_fill_their_panel_exactly)
+{
+    for (unsigned i = 0; i < 8 * TMA_TILES; i++) {
+        struct tma_tile tile = tma_tile_at(i / 8);
+        unsigned extent = i & 4 ? tile.m : tile.n;
+        unsigned sharers = i & 2 ? 2 : 1;
+        struct tma_box box = tma_box_of(extent, i & 1, sharers);
+        cr_expect_leq(box.lines, TMA_MAX_BOX);
+        cr_expect_eq(2 * box.width, TMA_LINE);
+        cr_expect_eq(box.lines * TMA_LINE % TMA_PANEL_ALIGNMENT, 0);
+        cr_expect_eq(sharers * box.copies * box.lines * box.width, extent * TMA_STEP);
+        cr_expect_eq(box.expected_bytes, 2 * extent * TMA_STEP);
+        cr_expect_eq(box.copies * box.copy_pitch, box.expected_bytes);
+    }
+}
+
+static bool covers_once(const struct kernel_product *product, struct tma_options options)
+{
+    struct tma_tile tile = tma_tile_at(options.tile);
+    struct tma_schedule schedule = tma_schedule_of(product, options);
+    size_t places = product->batch * product->m * launch_tiles(product->n, tile.n);
+    unsigned char *visits = calloc(places, 1);
+    for (unsigned i = 0; i < schedule.units; i++) {
+        struct tma_unit unit = tma_unit_at(schedule, options, i);
+        unsigned lines = options.cluster * tile.m;
+        for (unsigned line = unit.down * lines; line < (unit.down + 1) * lines; line++) {
+            unsigned row = line * options.phases + unit.phase;
+            if (row < product->m)
+                visits[(unit.batch * product->m + row) * schedule.across + unit.across]++;
+        }
+    }
+    size_t place = 0;
+    while (place < places && visits[place] == 1)
+        place++;
+    free(visits);
+    return place == places;
+}
+
+Test(kernel_layout, the_tma_schedule_covers_each_row_of_each_tile_once)
+{
+    const uint64_t heights[] = {17, 128, 129, 2049, 5000};
+    for (unsigned i = 0; i < 4 * TMA_TILES; i++) {
+        struct tma_options options = {i / 4, i & 1 ? 2 : 1, i & 2 ? TMA_MAX_PHASES : 1};
+        for (size_t j = 0; j < sizeof heights / sizeof *heights; j++) {
+            struct kernel_product product = {.batch = 2, .m = heights[j], .n = 777, .k = 1};
+            cr_expect(covers_once(&product, options), "case %u, height %zu", i, j);
+        }
+    }
+}
+
+Test(kernel_layout, every_row_of_a_phase_starts_on_a_chunk_after_its_shift)
+{
+    for (unsigned i = 0; i < 256; i++) {
+        struct kernel_input a = {.address = 4096 + 2 * (i % 16), .pitch = 1000 + i / 16};
+        for (uint64_t row = 0; row < 40; row++) {
+            unsigned shift = tma_phase_shift(&a, TMA_MAX_PHASES, row % TMA_MAX_PHASES);
+            if ((a.address + 2 * (row * a.pitch - shift)) % LAUNCH_CHUNK != 0)
+                cr_assert_fail("case %u", i);
+        }
+    }
+}
+
+Test(kernel_layout, a_run_is_cut_into_an_aligned_body_and_two_short_ends)
+{
+    for (unsigned i = 0; i < 16 * 64; i++) {
+        unsigned address = i % 16, bytes = i / 16;
+        struct tma_run run = tma_run_of(address, bytes);
+        bool body_is_aligned =
+            run.body == 0 || ((address + run.head) | run.body) % LAUNCH_CHUNK == 0;
+        if (run.head + run.body + run.tail != bytes || !body_is_aligned ||
+            run.head >= LAUNCH_CHUNK || run.tail >= LAUNCH_CHUNK)
+            cr_assert_fail("%u bytes at %u", bytes, address);
+    }
+}

@@ -1,0 +1,209 @@
+// The planner, for devices that the test describes.
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "gemm/key_table.h"
+#include "gemm/library_rules.h"
+#include "gemm/plan_cache.h"
+#include "gemm/plan_candidates.h"
+#include "gemm/repacking.h"
+#include "support/seeded.h"
+#include "support/trial_data.h"
+
+TestSuite(plan, .timeout = 60);
+
+static const struct device_traits hopper = {DEVICE_CUDA, "H100", 90,
+                                            132,         232448, .bandwidth = 3.35e6};
+static const struct device_traits ampere = {DEVICE_CUDA, "A10", 86, 72, 101376, .bandwidth = 0.6e6};
+static const struct device_traits cpu = {DEVICE_CPU, "cpu", .processors = 2};
+
+static struct product product_of(const struct trial *trial)
+{
+    uint64_t size;
+    return trial_data_layout(trial, &size);
+}
+
+static struct product packed(gemmd_dtype dtype, uint64_t m, uint64_t n, uint64_t k,
+                             const char *layout)
+{
+    struct trial trial = trial_make("plan", dtype, 1, m, n, k, layout);
+    return product_of(&trial);
+}
+
+static struct plan plan_for(struct product product, const struct device_traits *device)
+{
+    struct plan plan;
+    struct error error;
+    cr_assert(plan_choose(&product, device, &plan, &error), "%s", error.message);
+    return plan;
+}
+
+static void expect_refusal(struct product product, const struct device_traits *device,
+                           const char *text)
+{
+    struct plan plan;
+    struct error error;
+    cr_assert_not(plan_choose(&product, device, &plan, &error));
+    cr_expect_eq(error.code, GEMMD_UNSUPPORTED);
+    cr_expect_not_null(strstr(error.message, text), "%s", error.message);
+}
+
+Test(plan, one_element_of_offset_moves_a_skinny_product_from_the_library_to_padded)
+{
+    struct product product = packed(GEMMD_BF16, 16, 512, 512, "nt");
+    cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_CUBLASLT);
+    product.b.start += 2;
+    struct plan plan = plan_for(product, &hopper);
+    cr_expect_eq(plan.route, GEMMD_ROUTE_PADDED);
+    cr_expect_not_null(strstr(plan.reason, "b is only 2-byte aligned"), "%s", plan.reason);
+}
+
+Test(plan, a_large_odd_product_is_repacked_for_the_best_kernel_that_the_card_has)
+{
+    struct product product = packed(GEMMD_BF16, 4095, 4095, 4095, "tn");
+    cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_REPACK_TMA);
+    cr_expect_eq(plan_for(product, &ampere).route, GEMMD_ROUTE_REPACK_CUBLASLT);
+    cr_expect_eq(plan_for(product, &cpu).route, GEMMD_ROUTE_CPU);
+}
+
+Test(plan, a_misaligned_d_alone_costs_no_copy)
+{
+    struct plan plan = plan_for(packed(GEMMD_BF16, 8192, 50257, 768, "nt"), &hopper);
+    cr_expect_eq(plan.route, GEMMD_ROUTE_TMA);
+    cr_expect_eq(plan.scratch_size, 0);
+}
+
+Test(plan, plain_f32_stays_with_the_library)
+{
+    struct product product = packed(GEMMD_F32, 4095, 4095, 4095, "nt");
+    cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_CUBLASLT);
+    product.tf32 = true;
+    cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_REPACK_CUBLASLT);
+}
+
+Test(plan, the_services_own_matrices_need_no_copy_whatever_their_extents)
+{
+    struct trial trial = trial_make("plan", GEMMD_E4M3, 1, 4095, 4095, 4095, "nt");
+    for (enum operand operand = OPERAND_A; operand <= OPERAND_D; operand++) {
+        struct view *view = &trial.product.operands[operand];
+        if (view_is_present(view))
+            trial_pad(view, view_order(view));
+    }
+    cr_expect_eq(plan_for(product_of(&trial), &hopper).route, GEMMD_ROUTE_CUBLASLT);
+}
+
+Test(plan, only_the_operand_that_needs_it_is_copied)
+{
+    struct plan plan = plan_for(packed(GEMMD_I8, 4096, 4096, 4096, "nn"), &hopper);
+    cr_expect_eq(plan.route, GEMMD_ROUTE_REPACK_CUBLASLT);
+    cr_expect_eq(plan.scratch_size, 4096 * 4096);
+}
+
+Test(plan, a_route_that_cannot_serve_is_refused_with_the_reason)
+{
+    struct product product = packed(GEMMD_E4M3, 64, 64, 64, "nn");
+    product.route = GEMMD_ROUTE_CUBLASLT;
+    expect_refusal(product, &hopper, "lacks this layout");
+    expect_refusal(product, &cpu, "needs a GPU");
+    product.route = GEMMD_ROUTE_TMA;
+    expect_refusal(product, &ampere, "on Hopper");
+    product.route = GEMMD_ROUTE_CPU;
+    expect_refusal(product, &hopper, "needs a CPU");
+}
+
+Test(plan, reproducible_never_splits_k_and_is_refused_where_it_cannot_be_kept)
+{
+    struct product product = packed(GEMMD_BF16, 1, 65, 100001, "nt");
+    cr_expect_gt(plan_for(product, &ampere).splits, 1);
+    product.reproducible = true;
+    cr_expect_eq(plan_for(product, &ampere).splits, 1);
+    cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_REPACK_TMA);
+    product.route = GEMMD_ROUTE_PADDED;
+    expect_refusal(product, &hopper, "cannot keep `reproducible`");
+
+    product = packed(GEMMD_F64, 8, 8, 8, "nt");
+    product.reproducible = true;
+    expect_refusal(product, &hopper, "not for f64");
+}
+
+static bool lies_in_scratch(const struct view *view, const struct plan *plan, uint64_t scratch)
+{
+    return view->start >= scratch && view->start + view_span(view) <= scratch + plan->scratch_size;
+}
+
+static bool is_sound(const struct plan *plan, const struct product *product,
+                     const struct device_traits *device)
+{
+    const uint64_t scratch = (uint64_t)1 << 40;
+    struct repacking repacking;
+    repacking_arrange(&repacking, product, plan, device, scratch);
+    bool sound = plan->microseconds > 0 && repacking.scratch_size == plan->scratch_size &&
+                 (plan->scratch_size > 0) == (plan->route != route_without_repack(plan->route));
+    for (size_t i = 0; i < repacking.copy_count; i++)
+        sound = sound && lies_in_scratch(&repacking.copies[i].to, plan, scratch);
+    if (repacking.result != REPACKING_DIRECT)
+        sound = sound && lies_in_scratch(&repacking.inner.d, plan, scratch);
+    if (route_without_repack(plan->route) == GEMMD_ROUTE_CUBLASLT)
+        sound = sound && !library_refusal(&repacking.inner, device);
+    return sound;
+}
+
+Test(plan, every_candidate_for_a_random_product_stays_in_its_scratch)
+{
+    uint64_t state = 1;
+    for (unsigned i = 0; i < 4000; i++) {
+        const struct device_traits *device = i % 2 ? &hopper : &ampere;
+        struct trial trial = trial_random(&state, 3000);
+        struct product product = product_of(&trial);
+        if (!product_reads(&product, OPERAND_A))
+            continue;
+        struct plan_candidates candidates;
+        plan_candidates_list(&candidates, &product, device);
+        bool has_library = false;
+        for (const struct plan *plan = candidates.plans; plan < candidates.plans + candidates.count;
+             plan++) {
+            has_library |= route_without_repack(plan->route) == GEMMD_ROUTE_CUBLASLT;
+            if (!is_sound(plan, &product, device)) {
+                trial_print(&trial, stderr);
+                cr_assert_fail("route %s", route_name(plan->route));
+            }
+        }
+        // A repack mends whatever else the library objects to.
+        if (has_library == (library_lacks_product(&product, device) != NULL)) {
+            trial_print(&trial, stderr);
+            cr_assert_fail("the library is %s", has_library ? "offered" : "left out");
+        }
+    }
+}
+
+Test(plan, the_cache_gives_the_planners_answer_for_more_products_than_it_holds)
+{
+    struct plan_cache *cache = plan_cache_create(&hopper);
+    for (unsigned i = 0; i < 6 * KEY_TABLE_SIZE; i++) {
+        uint64_t state = seeded_hash(i) % (2 * KEY_TABLE_SIZE);
+        struct trial trial = trial_random(&state, 2000);
+        struct product product = product_of(&trial);
+        product.bias.start += i % 2 * 16;
+        struct plan cached = {0}, fresh = {0};
+        struct error error;
+        bool agree = plan_cache_choose(cache, &product, &cached, &error) ==
+                     plan_choose(&product, &hopper, &fresh, &error);
+        if (!agree || cached.route != fresh.route || cached.microseconds != fresh.microseconds)
+            cr_assert_fail("product %u", i);
+    }
+    plan_cache_destroy(cache);
+}
+
+Test(plan, a_key_holds_each_alignment_and_no_address)
+{
+    static struct key_table table;
+    struct trial trial = trial_make("plan", GEMMD_F16, 1, 128, 128, 128, "nt");
+    trial_add_bias(&trial, GEMMD_F16, 0);
+    struct product product = product_of(&trial);
+    unsigned place;
+    cr_expect_not(key_table_find(&table, &product, &place));
+    product.a.start += 4096;
+    cr_expect(key_table_find(&table, &product, &place));
+    product.bias.start += 8;
+    cr_expect_not(key_table_find(&table, &product, &place));
+}
