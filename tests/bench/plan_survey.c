@@ -1,0 +1,98 @@
+// Times every plan that the planner weighs, beside its prediction, as CSV: the measurements that
+// gemm/plan_cost.c is fitted to. It takes gemmd-bench's options for choosing cases.
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "gemm/plan_candidates.h"
+#include "problem.h"
+#include "vocabulary/dtype.h"
+
+// A plan that is predicted to be this many times slower than the best is not worth the time.
+#define HOPELESS 2.5
+
+static void print_row(const struct kernel_case *item, const char *route, const struct plan *plan,
+                      double microseconds)
+{
+    const struct shape *shape = &item->shape;
+    printf("%s,%s,%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%s,%" PRIu64 ",%" PRIu64 ",%" PRIu64
+           ",%" PRIu64 ",%d,%s,%u,%u,%u,%u,%u,%.2f,%.2f\n",
+           item->name, dtype_name(shape->dtype), shape->m, shape->n, shape->k, shape->layout,
+           shape->offsets[0], shape->offsets[1], shape->offsets[2],
+           shape->batch > 0 ? shape->batch : 1, shape->tf32, route, plan->alignment, plan->tile,
+           plan->splits, plan->cluster, plan->phases, plan->microseconds, microseconds);
+}
+
+static bool survey_plan(const struct kernel_case *item, const struct problem *problem,
+                        const struct plan *plan)
+{
+    struct error error;
+    double microseconds;
+    bool is_timed = rig_reserve(&problem->rig->scratch, plan->scratch_size, &error) &&
+                    problem_time_plan(problem, plan, &microseconds, &error);
+    print_row(item, route_name(plan->route), plan, is_timed ? microseconds : NAN);
+    if (!is_timed)
+        fprintf(stderr, "plan-survey: %s: %s\n", item->name, error.message);
+    return is_timed;
+}
+
+static void survey_peer(const struct kernel_case *item, const struct problem *problem)
+{
+    struct contender lanes[2] = {0};
+    struct error error;
+    if (problem_enter_peer(problem, &lanes[0], &lanes[1], &error) && lanes[0].graph) {
+        rig_race(problem->rig, lanes, 2, false);
+        print_row(item, "peer", &(struct plan){0}, lanes[0].microseconds);
+        print_row(item, "peer-first", &(struct plan){0},
+                  lanes[lanes[1].graph ? 1 : 0].microseconds);
+    }
+    rig_dismiss(lanes, 2);
+}
+
+static bool survey_case(struct rig *rig, const struct kernel_case *item)
+{
+    struct problem problem;
+    struct error error;
+    if (!problem_place(&problem, rig, &rig->operands[0], &item->shape, &error)) {
+        fprintf(stderr, "plan-survey: %s: %s\n", item->name, error.message);
+        return false;
+    }
+    struct plan_candidates candidates;
+    plan_candidates_list(&candidates, &problem.product, backend_traits(rig->backend));
+    double best = INFINITY;
+    for (size_t i = 0; i < candidates.count; i++)
+        best = fmin(best, candidates.plans[i].microseconds);
+
+    survey_peer(item, &problem);
+    bool are_right = true;
+    for (size_t i = 0; i < candidates.count; i++) {
+        if (candidates.plans[i].microseconds < HOPELESS * best)
+            are_right &= survey_plan(item, &problem, &candidates.plans[i]);
+    }
+    fflush(stdout);
+    return are_right;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options = options_parse(argc, argv);
+    struct kernel_cases cases;
+    struct rig rig;
+    struct error error;
+    if (!kernel_case_select(&options, &cases, &error) || !rig_open(&rig, &error)) {
+        fprintf(stderr, "plan-survey: %s\n", error.message);
+        free(cases.items);
+        return 1;
+    }
+    rig.is_brief = true;
+    puts("case,dtype,m,n,k,layout,a_offset,b_offset,d_offset,batch,tf32,"
+         "route,alignment,tile,splits,cluster,phases,predicted_us,us");
+    bool are_right = true;
+    for (size_t i = 0; i < cases.count; i++) {
+        if (cases.items[i].work == WORK_PRODUCT)
+            are_right &= survey_case(&rig, &cases.items[i]);
+    }
+    rig_close(&rig);
+    free(cases.items);
+    return are_right ? 0 : 1;
+}
