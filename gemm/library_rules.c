@@ -62,6 +62,8 @@ const char *library_lacks_epilogue(const struct product *product,
     bool has_both_scales = view_is_present(&product->scale_a) && view_is_present(&product->scale_b);
     if (library_scales_by_vector(product) && (!has_both_scales || device->capability != 90))
         return "it scales by row and column only on Hopper, and only by both";
+    if (library_scales_by_vector(product) && product->d.batch > 1)
+        return "it does not share vectors of scales within a batch";
     return lacks_types(product);
 }
 
@@ -83,6 +85,12 @@ bool library_takes_pitch(const struct view *view)
     return pitch >= view_line_length(view) && pitch * dtype_size(view->dtype) <= INT32_MAX;
 }
 
+static bool rounds_only_the_sum(const struct product *product)
+{
+    return equals(product->alpha, 1) && !product_reads(product, OPERAND_C) &&
+           !product_reads(product, OPERAND_BIAS) && product->activation != GEMMD_GELU;
+}
+
 static const char *refuses_matrix(const struct product *product, enum operand operand)
 {
     const struct view *view = &product->operands[operand];
@@ -93,10 +101,14 @@ static const char *refuses_matrix(const struct product *product, enum operand op
         return "it lacks this layout for this type";
     if (!library_takes_pitch(view))
         return "a pitch is shorter than its line, or 2^31 bytes";
-    // Its heuristic accepts some of these, and the launch then fails.
-    bool is_whole = view_line_length(view) % VIEW_EXTENT_MULTIPLE == 0;
-    if (is_eight_bit(product) && (view_alignment(view) < LIBRARY_ALIGNMENT || !is_whole))
+
+    unsigned multiple = LIBRARY_ALIGNMENT / dtype_size(product->a.dtype);
+    if (view_alignment(view) >= LIBRARY_ALIGNMENT && view_line_length(view) % multiple == 0)
+        return NULL;
+    if (is_eight_bit(product)) // its heuristic accepts some of these, and the launch then fails
         return "8-bit products need every operand and extent aligned";
+    if (dtype_is_half(product->d.dtype) && !rounds_only_the_sum(product))
+        return "on misaligned operands it computes the epilogue in 16 bits";
     return NULL;
 }
 

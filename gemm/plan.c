@@ -71,9 +71,7 @@ static bool refuse(const struct choice *choice, struct error *error)
     const struct product *product = choice->product;
     const char *route = route_name(product->route);
     gemmd_route core = route_without_repack(product->route);
-    const char *objection = product->route == GEMMD_ROUTE_CUBLASLT
-                                ? library_refusal(product, choice->device)
-                                : library_lacks_product(product, choice->device);
+    const char *objection = library_lacks_product(product, choice->device);
     if (core == GEMMD_ROUTE_CUBLASLT && objection)
         return error_set(error, GEMMD_UNSUPPORTED, "route: %s cannot compute this product: %s",
                          route, objection);
@@ -88,13 +86,20 @@ static bool refuse(const struct choice *choice, struct error *error)
                      route, dtype_name(product->a.dtype), choice->device->name);
 }
 
+// The same multiply with a repack if the route has none, and without if it has.
+static gemmd_route counterpart(gemmd_route route)
+{
+    if (route == GEMMD_ROUTE_CUBLASLT)
+        return GEMMD_ROUTE_REPACK_CUBLASLT;
+    return route == GEMMD_ROUTE_TMA ? GEMMD_ROUTE_REPACK_TMA : route_without_repack(route);
+}
+
 static bool choose_forced(const struct choice *choice, struct plan *plan, struct error *error)
 {
     gemmd_route route = choice->product->route;
     const struct plan *best = fastest(choice, route);
     if (!best)
-        best = fastest(choice, route == GEMMD_ROUTE_TMA ? GEMMD_ROUTE_REPACK_TMA
-                                                        : route_without_repack(route));
+        best = fastest(choice, counterpart(route));
     if (!best)
         return refuse(choice, error);
     return decide(plan, *best, "the request asks for %s", route_name(route));

@@ -21,9 +21,8 @@ struct plan {
 };
 
 // Fails with GEMMD_UNSUPPORTED if the product forces a route that cannot compute it, or asks for a
-// `reproducible` that cannot be kept. A forced `repack+` copies only what needs it, and a forced
-// `tma` what it cannot read, so the plan's route may gain or lose that prefix. Only such plans need
-// scratch.
+// `reproducible` that cannot be kept. A forced route gains `repack+` if it cannot read the operands as
+// they lie, and loses it if there is nothing to copy. Only plans with that prefix need scratch.
 bool plan_choose(const struct product *product, const struct device_traits *device,
                  struct plan *plan, struct error *error);
 

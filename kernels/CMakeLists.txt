@@ -18,7 +18,6 @@ add_library(kernels_cuda STATIC
   transpose.cu
   $<TARGET_OBJECTS:kernels_hopper>
 )
-set_target_properties(kernels_cuda PROPERTIES CUDA_ARCHITECTURES "80;90a-real")
 
 foreach(target kernels_hopper kernels_cuda)
   target_link_libraries(${target} PUBLIC kernels CUDA::cudart_static)

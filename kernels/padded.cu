@@ -19,7 +19,7 @@ struct Split {
 };
 
 // One warp's sums: a part of the block's tile, over its share of each step's k.
-template <unsigned TileIndex>
+template <unsigned TileIndex, bool AKMajor, bool BKMajor>
 class WarpSums
 {
     static constexpr padded_tile tile = padded_tile_at(TileIndex);
@@ -28,19 +28,27 @@ class WarpSums
     static constexpr unsigned deep = tile.k / tile.warps_k / 16;
 
   public:
-    template <bool Bf16, typename A, typename B>
-    __device__ void add(char *a_panel, char *b_panel)
+    using A = PanelLoader<TileIndex, tile.m, AKMajor>;
+    using B = PanelLoader<TileIndex, tile.n, BKMajor>;
+
+    __device__ WarpSums(uint32_t a_panel, uint32_t b_panel)
+        : a_start(kept(a_panel + A::element_offset(row(), layer() * deep * 16) + A::lane_offset())),
+          b_start(kept(b_panel + B::element_offset(col(), layer() * deep * 16) + B::lane_offset()))
+    {
+    }
+
+    template <bool Bf16>
+    __device__ void add(unsigned stage)
     {
 #pragma unroll
-        for (unsigned step = 0; step < deep; step++) {
-            unsigned k = (layer() * deep + step) * 16;
+        for (unsigned k = 0; k < deep * 16; k += 16) {
             Fragment a[down];
 #pragma unroll
             for (unsigned i = 0; i < down; i++)
-                a[i] = A::fragment(a_panel, row() + i * 16, k);
+                a[i] = fragment_load<AKMajor>(a_start + stage + A::element_offset(i * 16, k));
 #pragma unroll
             for (unsigned j = 0; j < across; j++) {
-                Fragment b = B::fragment(b_panel, col() + j * 16, k);
+                Fragment b = fragment_load<BKMajor>(b_start + stage + B::element_offset(j * 16, k));
 #pragma unroll
                 for (unsigned i = 0; i < down; i++) {
                     fragment_multiply<Bf16>(sums[i][2 * j], a[i], b, 0);
@@ -82,6 +90,7 @@ class WarpSums
         return threadIdx.x / 32 / tile.warps_n / tile.warps_m;
     }
 
+    uint32_t a_start, b_start; // of this lane's first fragments, in stage 0
     float sums[down][2 * across][4] = {};
 };
 
@@ -91,40 +100,55 @@ __device__ void multiply_tile(const kernel_product &product, Position corner, ui
                               uint64_t k_extent, char *shared)
 {
     constexpr padded_tile tile = padded_tile_at(TileIndex);
-    using A = PanelLoader<TileIndex, tile.m, AKMajor>;
-    using B = PanelLoader<TileIndex, tile.n, BKMajor>;
-    A a(product.a, corner.batch, corner.row, product.m, first_k);
-    B b(product.b, corner.batch, corner.col, product.n, first_k);
+    using Sums = WarpSums<TileIndex, AKMajor, BKMajor>;
+    constexpr unsigned stage_size = Sums::A::size + Sums::B::size;
+    constexpr unsigned last_stage = (tile.stages - 1) * stage_size;
+    uint32_t a_panel = shared_address(shared), b_panel = a_panel + Sums::A::size;
+    typename Sums::A a(product.a, corner.batch, corner.row, product.m, first_k, a_panel);
+    typename Sums::B b(product.b, corner.batch, corner.col, product.n, first_k, b_panel);
 
-    int64_t unloaded = k_extent;
-    auto load = [&](unsigned stage) {
-        if (unloaded > 0) {
-            char *panels = shared + stage * (A::size + B::size);
-            a.load(panels, launch_clamp(unloaded, tile.k));
-            b.load(panels + A::size, launch_clamp(unloaded, tile.k));
-            unloaded -= tile.k;
+    unsigned whole_steps = unsigned(k_extent / tile.k), rest = k_extent % tile.k;
+    auto load = [&](unsigned step, unsigned stage) {
+        if (step < whole_steps) {
+            a.load(stage);
+            b.load(stage);
+        } else if (step == whole_steps && rest > 0) {
+            a.load_last(stage, rest);
+            b.load_last(stage, rest);
         }
         async_commit();
     };
 #pragma unroll 1
-    for (unsigned stage = 0; stage < tile.stages - 1; stage++)
-        load(stage);
+    for (unsigned step = 0; step < tile.stages - 1; step++)
+        load(step, step * stage_size);
 
-    WarpSums<TileIndex> sums;
-    unsigned stage = 0, previous = tile.stages - 1;
-    for (int64_t left = k_extent; left > 0; left -= tile.k) {
-        char *panels = shared + stage * (A::size + B::size);
+    auto land = [&](unsigned stage) {
         async_wait<tile.stages - 2>();
-        a.realign(panels);
-        b.realign(panels + A::size);
+        a.realign(stage);
+        b.realign(stage);
+    };
+    land(0);
+
+    // Multiplying one stage and realigning the next use different units, so half of the warps do
+    // them in each order.
+    bool multiplies_first = threadIdx.x / 128 % 2 == 0;
+    unsigned steps = whole_steps + (rest > 0), stage = 0, previous = last_stage;
+    Sums sums(a_panel, b_panel);
+#pragma unroll 1
+    for (unsigned step = 0; step < steps; step++) {
+        unsigned next = stage == last_stage ? 0 : stage + stage_size;
         __syncthreads(); // this stage is whole, and every warp has left the previous one
-        load(previous);
+        load(step + tile.stages - 1, previous);
+        if (!multiplies_first && step + 1 < steps)
+            land(next);
         if (product.a.dtype == GEMMD_BF16)
-            sums.template add<true, A, B>(panels, panels + A::size);
+            sums.template add<true>(stage);
         else
-            sums.template add<false, A, B>(panels, panels + A::size);
+            sums.template add<false>(stage);
+        if (multiplies_first && step + 1 < steps)
+            land(next);
         previous = stage;
-        stage = stage + 1 == tile.stages ? 0 : stage + 1;
+        stage = next;
     }
     __syncthreads();
     sums.write((float *)shared);
@@ -197,21 +221,44 @@ __device__ void store_tile(const kernel_product &product, Position corner, const
     unsigned rows = launch_clamp(product.m - corner.row, tile.m);
     unsigned cols = launch_clamp(product.n - corner.col, tile.n);
 
-    bool plain = epilogue_is_plain(product);
-    uint64_t index = epilogue_index(product.d, {corner.batch, corner.row + row, corner.col + col});
-    uint64_t index_step = epilogue_index(product.d, {0, row_step, col_step});
-    for (; row < rows && col < cols; row += row_step, col += col_step, index += index_step) {
-        float value = shared[padded_sum_index(tile, 0, row, col)];
-        if (!plain)
-            value =
-                epilogue_apply(product, {corner.batch, corner.row + row, corner.col + col}, value);
-        number_store(product.d.address, index, product.d.dtype, value);
-    }
+    Position at = {corner.batch, corner.row + row, corner.col + col};
+    const float *sum = shared + padded_sum_index(tile, 0, row, col);
+    unsigned sum_step = padded_sum_index(tile, 0, row_step, col_step);
+    auto is_inside = [&](unsigned i) {
+        return row + i * row_step < rows && col + i * col_step < cols;
+    };
+
+    auto store_plain = [&](auto *element) {
+        element += epilogue_index(product.d, at);
+        uint64_t element_step = epilogue_index(product.d, {0, row_step, col_step});
+#pragma unroll 4
+        for (unsigned i = 0; i < tile.m * tile.n / threads; i++, element += element_step) {
+            float value = sum[i * sum_step];
+            if (is_inside(i))
+                *element = value;
+        }
+    };
+    if (epilogue_is_plain(product) && product.d.dtype == GEMMD_BF16)
+        return store_plain((__nv_bfloat16 *)product.d.address);
+    if (epilogue_is_plain(product) && product.d.dtype == GEMMD_F16)
+        return store_plain((__half *)product.d.address);
+#pragma unroll 1
+    for (unsigned i = 0; is_inside(i); i++, at.row += row_step, at.col += col_step)
+        epilogue_store(product, at, epilogue_apply(product, at, sum[i * sum_step]));
+}
+
+// Left to itself the compiler aims at more, and recomputes every address in the loop to get there.
+constexpr unsigned blocks_per_processor(padded_tile tile)
+{
+    return padded_threads(tile) <= 256 && padded_shared_size(tile, true, true) < 113 << 10 ? 2 : 1;
 }
 
 template <unsigned TileIndex, bool AKMajor, bool BKMajor>
-__global__ __launch_bounds__(padded_threads(padded_tile_at(TileIndex))) void padded_kernel(
-    const __grid_constant__ kernel_product product, const __grid_constant__ Split split)
+__global__ __launch_bounds__(
+    padded_threads(padded_tile_at(TileIndex)),
+    blocks_per_processor(padded_tile_at(
+        TileIndex))) void padded_kernel(const __grid_constant__ kernel_product product,
+                                        const __grid_constant__ Split split)
 {
     constexpr padded_tile tile = padded_tile_at(TileIndex);
     extern __shared__ __align__(128) char shared[];

@@ -1,5 +1,7 @@
 #include "repack.h"
 
+#include <algorithm>
+
 #include "grid.cuh"
 #include "ptx/ordering.cuh"
 #include "window.cuh"
@@ -8,89 +10,106 @@ namespace
 {
 
 constexpr unsigned threads = 256;
-constexpr unsigned lines_per_thread = 4;
-constexpr unsigned max_width_log2 = 7;
 
-// A block copies a patch of the target: a power of two of its aligned chunks wide, and as many
-// lines deep as that leaves.
+// Memory runs at speed only with several loads under way in each thread. But a copy so small that
+// all its threads run at once ends sooner if each has the least to do.
+constexpr unsigned large_windows = 4, small_windows = 1;
+constexpr uint64_t small_bytes_per_processor = 2048 * LAUNCH_CHUNK;
+
+// A block copies a patch of the target's aligned chunks. Its threads form a rectangle, a power of
+// two wide, and each takes its next chunk that far below or, if there are too few lines, beside.
 struct Patches {
     repack_copy copy;
     unsigned width_log2;
+    unsigned line_step, chunk_step; // one of them is 0
+    unsigned lines, chunks;         // in a patch
     unsigned across, down;
-    unsigned first_block;
 };
 
 struct Work {
+    unsigned ends[REPACK_MAX_COPIES]; // of each copy's blocks
     Patches copies[REPACK_MAX_COPIES];
-    unsigned count;
 };
 
+template <unsigned Windows>
 __global__ __launch_bounds__(threads) void repack_kernel(const __grid_constant__ Work work)
 {
     dependency_release();
 
-    unsigned index = 0;
-    while (index + 1 < work.count && blockIdx.x >= work.copies[index + 1].first_block)
-        index++;
+    unsigned index = 0, block = blockIdx.x;
+    while (blockIdx.x >= work.ends[index])
+        block = blockIdx.x - work.ends[index++];
     const Patches &patches = work.copies[index];
     const repack_lines &to = patches.copy.to, &from = patches.copy.from;
 
-    unsigned block = blockIdx.x - patches.first_block;
-    unsigned width = 1 << patches.width_log2;
-    unsigned depth = threads >> patches.width_log2;
-    uint64_t batch = block / patches.across / patches.down;
-    uint64_t chunk = uint64_t(block % patches.across) * width + (threadIdx.x & (width - 1));
-    uint64_t first_line =
-        uint64_t(block / patches.across % patches.down) * depth * lines_per_thread +
-        (threadIdx.x >> patches.width_log2);
-    uint64_t target = to.address + batch * to.batch_stride + first_line * to.pitch;
-    uint64_t source = from.address + batch * from.batch_stride + first_line * from.pitch;
+    unsigned row = block / patches.across, batch = row / patches.down;
+    uint64_t line =
+        uint64_t(row % patches.down) * patches.lines + (threadIdx.x >> patches.width_log2);
+    uint64_t chunk = uint64_t(block % patches.across) * patches.chunks +
+                     (threadIdx.x & ((1 << patches.width_log2) - 1));
+    uint64_t target = to.address + batch * to.batch_stride + line * to.pitch;
+    uint64_t source = from.address + batch * from.batch_stride + line * from.pitch;
 
-    Window windows[lines_per_thread];
-    int64_t offsets[lines_per_thread];
+    Window windows[Windows];
+    int64_t offsets[Windows];
 #pragma unroll
-    for (unsigned i = 0; i < lines_per_thread; i++) {
-        unsigned line = i * depth;
-        offsets[i] = chunk * LAUNCH_CHUNK - (target + line * to.pitch) % LAUNCH_CHUNK;
-        int64_t length = first_line + line < from.lines ? from.length : 0;
-        windows[i] = Window(source + line * from.pitch, length, offsets[i]);
+    for (unsigned i = 0; i < Windows; i++) {
+        unsigned below = i * patches.line_step;
+        offsets[i] = (chunk + i * patches.chunk_step) * LAUNCH_CHUNK -
+                     (target + below * to.pitch) % LAUNCH_CHUNK;
+        windows[i] = Window(source + below * from.pitch,
+                            line + below < from.lines ? from.length : 0, offsets[i]);
     }
 #pragma unroll
-    for (unsigned i = 0; i < lines_per_thread; i++) {
-        unsigned line = i * depth;
-        if (first_line + line < to.lines)
-            window_store(target + line * to.pitch, to.length, offsets[i], windows[i].read());
+    for (unsigned i = 0; i < Windows; i++) {
+        unsigned below = i * patches.line_step;
+        if (line + below < to.lines)
+            window_store(target + below * to.pitch, to.length, offsets[i], windows[i].read());
     }
 }
 
-Patches patches_of(const repack_copy &copy)
+Patches patches_of(const repack_copy &copy, unsigned windows)
 {
     const repack_lines &to = copy.to;
     bool aligned = (to.address | to.pitch | to.batch_stride) % LAUNCH_CHUNK == 0;
     uint64_t chunks = launch_tiles(to.length + (aligned ? 0 : LAUNCH_CHUNK - 1), LAUNCH_CHUNK);
+    bool steps_down = to.lines >= 2 * large_windows;
     unsigned width_log2 = 0;
-    while (width_log2 < max_width_log2 && (1U << width_log2) < chunks)
+    while (1U << width_log2 < std::min<uint64_t>(chunks, steps_down ? threads / 2 : threads))
         width_log2++;
-    unsigned depth = (threads >> width_log2) * lines_per_thread;
-    return {copy, width_log2, (unsigned)launch_tiles(chunks, 1 << width_log2),
-            (unsigned)launch_tiles(to.lines, depth), 0};
+
+    unsigned width = 1 << width_log2, depth = threads / width;
+    Patches patches = {copy, width_log2, depth, 0, depth * windows, width, 0, 0};
+    if (!steps_down)
+        patches = {copy, width_log2, 0, width, depth, width * windows, 0, 0};
+    patches.across = (unsigned)launch_tiles(chunks, patches.chunks);
+    patches.down = (unsigned)launch_tiles(to.lines, patches.lines);
+    return patches;
 }
 
 } // namespace
 
 int repack_prepare(void)
 {
-    return grid_prepare(repack_kernel, 0);
+    cudaError_t status = grid_prepare(repack_kernel<small_windows>, 0);
+    return status != cudaSuccess ? status : grid_prepare(repack_kernel<large_windows>, 0);
 }
 
 int repack_launch(const launch_context *context, const repack_copy *copies, unsigned count)
 {
+    uint64_t bytes = 0;
+    for (unsigned i = 0; i < count; i++)
+        bytes += copies[i].batch * copies[i].to.lines * copies[i].to.length;
+    bool is_small = bytes <= small_bytes_per_processor * context->processors;
+
     Work work = {};
     uint64_t blocks = 0;
-    for (; work.count < count; work.count++) {
-        Patches &patches = work.copies[work.count] = patches_of(copies[work.count]);
-        patches.first_block = (unsigned)blocks;
-        blocks += patches.copy.batch * patches.across * patches.down;
+    for (unsigned i = 0; i < count; i++) {
+        work.copies[i] = patches_of(copies[i], is_small ? small_windows : large_windows);
+        blocks += copies[i].batch * work.copies[i].across * work.copies[i].down;
+        work.ends[i] = (unsigned)blocks;
     }
-    return grid_launch(context, {blocks, threads}, repack_kernel, work);
+    return grid_launch(context, {blocks, threads},
+                       is_small ? repack_kernel<small_windows> : repack_kernel<large_windows>,
+                       work);
 }

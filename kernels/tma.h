@@ -5,7 +5,7 @@
 #include "kernel_product.h"
 
 enum {
-    TMA_TILES = 6,
+    TMA_TILES = 7,
     TMA_STEP = 64,              // along k
     TMA_LINE = 2 * TMA_STEP,    // bytes in a line of a panel, which is the swizzle's span
     TMA_PANEL_ALIGNMENT = 1024, // of a swizzled panel
@@ -18,14 +18,13 @@ enum {
 struct tma_tile {
     unsigned m, n;
     unsigned stages;
-    unsigned store_bytes; // of each row of D, that shared memory holds at once
 };
 
 KERNEL_ARITHMETIC struct tma_tile tma_tile_at(unsigned index)
 {
     const struct tma_tile tiles[TMA_TILES] = {
-        {128, 256, 4, 256}, {128, 192, 4, 384}, {128, 128, 6, 256},
-        {64, 128, 8, 256},  {64, 64, 8, 128},   {128, 256, 3, 512},
+        {128, 256, 3}, {128, 192, 4}, {128, 128, 6}, {64, 128, 8},
+        {64, 64, 8},   {192, 192, 3}, {128, 64, 8},
     };
     return tiles[index];
 }
@@ -43,20 +42,26 @@ struct tma_options {
 struct tma_shared {
     unsigned b_panel; // within a stage, which begins with A's
     unsigned stage_size;
-    unsigned staging, staging_pitch; // rows of D on their way out, with room to be misaligned
+    unsigned staging, staging_pitch; // a tile of D on its way out, or half of one in f32
+    unsigned notes;                  // a chunk for each stage: the tile that begins there
     unsigned full, empty;            // a barrier of 8 bytes for each stage
+    unsigned staged, drained;        // and one each for the staging
     unsigned size;
 };
 
 KERNEL_ARITHMETIC struct tma_shared tma_shared_of(struct tma_tile tile)
 {
-    unsigned stage_size = (tile.m + tile.n) * TMA_LINE;
-    unsigned staging = tile.stages * stage_size;
-    unsigned pitch = tile.store_bytes + LAUNCH_CHUNK;
-    unsigned full = staging + tile.m * pitch;
-    unsigned empty = full + 8 * tile.stages;
-    struct tma_shared shared = {tile.m * TMA_LINE,      stage_size, staging, pitch, full, empty,
-                                empty + 8 * tile.stages};
+    struct tma_shared shared = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+    shared.b_panel = tile.m * TMA_LINE;
+    shared.stage_size = shared.b_panel + tile.n * TMA_LINE;
+    shared.staging = tile.stages * shared.stage_size;
+    shared.staging_pitch = 2 * tile.n + LAUNCH_CHUNK; // the extra chunk avoids bank conflicts
+    shared.notes = shared.staging + tile.m * shared.staging_pitch;
+    shared.full = shared.notes + LAUNCH_CHUNK * tile.stages;
+    shared.empty = shared.full + 8 * tile.stages;
+    shared.staged = shared.empty + 8 * tile.stages;
+    shared.drained = shared.staged + 8;
+    shared.size = shared.drained + 8;
     return shared;
 }
 
@@ -76,6 +81,14 @@ KERNEL_ARITHMETIC struct tma_box tma_box_of(unsigned extent, bool k_major, unsig
     struct tma_box box = {TMA_STEP, lines / sharers, copies, lines * TMA_LINE,
                           copies * lines * TMA_LINE};
     return box;
+}
+
+// Rows of A's panel that are loaded. TMA takes as long to fill a line with zeros as to load it, and
+// the sums of rows past m are never stored, so a skinny product leaves them out where its layout
+// allows.
+KERNEL_ARITHMETIC unsigned tma_a_rows(const struct kernel_product *product, struct tma_tile tile)
+{
+    return product->a.k_major && product->m < tile.m ? (unsigned)product->m : tile.m;
 }
 
 // Elements by which the tensor map of a phase starts before the phase's first row.

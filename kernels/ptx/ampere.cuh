@@ -8,11 +8,58 @@ __device__ inline uint32_t shared_address(const void *pointer)
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
-// Starts to copy the first `bytes` of an aligned 16-byte chunk. The rest arrives as zeros.
-__device__ inline void async_copy(void *to, uint64_t from, unsigned bytes)
+// Hides how a value was made, so that the compiler keeps it in a register rather than make it again
+// in each turn of a loop.
+__device__ inline uint32_t kept(uint32_t value)
 {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(bytes)
+    return __shfl_sync(~0U, value, threadIdx.x % 32);
+}
+
+// The same for a value that the whole warp shares, which may then live in a uniform register.
+__device__ inline uint32_t uniform(uint32_t value)
+{
+    return __shfl_sync(~0U, value, 0);
+}
+
+__device__ inline uint4 shared_load(uint32_t from)
+{
+    uint4 chunk;
+    asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+                 : "r"(from)
+                 : "memory");
+    return chunk;
+}
+
+__device__ inline void shared_store(uint32_t to, uint4 chunk)
+{
+    asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(chunk.x), "r"(chunk.y),
+                 "r"(chunk.z), "r"(chunk.w)
+                 : "memory");
+}
+
+// Without a branch, which would keep the work before it from overlapping with its neighbours'.
+__device__ inline void global_store_if(bool wanted, uint64_t to, uint4 chunk)
+{
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0;\n"
+                 "@wanted st.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(to),
+                 "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w), "r"(int(wanted))
+                 : "memory");
+}
+
+// Starts to copy an aligned 16-byte chunk, if it is `wanted`.
+__device__ inline void async_copy_if(bool wanted, uint32_t to, uint64_t from)
+{
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0;\n"
+                 "@wanted cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(to),
+                 "l"(from), "r"(int(wanted))
+                 : "memory");
+}
+
+// The same for its first `bytes`. The rest arrives as zeros.
+__device__ inline void async_copy_part(uint32_t to, uint64_t from, unsigned bytes)
+{
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
                  : "memory");
 }
 
@@ -36,19 +83,19 @@ struct Fragment {
 
 // Lane i gives the address of 16 bytes: line i % 8 of quarter i / 8.
 template <bool KMajor>
-__device__ Fragment fragment_load(const void *line)
+__device__ Fragment fragment_load(uint32_t line)
 {
     Fragment fragment;
     uint32_t(&q)[4] = fragment.quarters;
     if constexpr (KMajor)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(q[0]), "=r"(q[1]), "=r"(q[2]), "=r"(q[3])
-                     : "r"(shared_address(line))
+                     : "r"(line)
                      : "memory");
     else
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(q[0]), "=r"(q[1]), "=r"(q[2]), "=r"(q[3])
-                     : "r"(shared_address(line))
+                     : "r"(line)
                      : "memory");
     return fragment;
 }

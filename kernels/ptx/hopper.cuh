@@ -1,4 +1,4 @@
-// Hopper's barriers, clusters and bulk copies. Shared memory is named by its 32-bit address.
+// Hopper's barriers, clusters and tensor copies. Shared memory is named by its 32-bit address.
 #pragma once
 
 #include <cuda.h>
@@ -23,39 +23,62 @@ __device__ inline void barrier_arrive_expecting(uint32_t barrier, unsigned bytes
                  : "memory");
 }
 
+// The address by which the whole cluster knows this place in block `rank`. It is never 0.
+__device__ inline uint32_t cluster_address(uint32_t address, unsigned rank)
+{
+    uint32_t remote;
+    asm volatile("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+    return remote;
+}
+
+// Takes a cluster_address, and does nothing with 0.
+__device__ inline void barrier_arrive_remote(uint32_t barrier)
+{
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %0, 0;\n"
+                 "@wanted mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(barrier)
+                 : "memory");
+}
+
 __device__ inline void barrier_arrive(uint32_t barrier)
 {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-// Arrives at the same barrier in block `rank` of the cluster.
-__device__ inline void barrier_arrive_at(uint32_t barrier, unsigned rank)
+// Whether the barrier's phase of that parity has ended. If `Patient`, it may wait a little for
+// that.
+template <bool Patient>
+__device__ bool barrier_test(uint32_t barrier, unsigned parity)
 {
-    asm volatile("{ .reg .b32 remote;\n"
-                 "mapa.shared::cluster.u32 remote, %0, %1;\n"
-                 "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier),
-                 "r"(rank)
-                 : "memory");
+    uint32_t done;
+    if constexpr (Patient)
+        asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2;\n"
+                     "selp.u32 %0, 1, 0, done; }"
+                     : "=r"(done)
+                     : "r"(barrier), "r"(parity)
+                     : "memory");
+    else
+        asm volatile(
+            "{ .reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2;\n"
+            "selp.u32 %0, 1, 0, done; }"
+            : "=r"(done)
+            : "r"(barrier), "r"(parity)
+            : "memory");
+    return done;
 }
 
-// Waits for the end of the barrier's phase of that parity. After 2^35 cycles, some twenty seconds,
-// it traps: a fault is survived, but a kernel that spins would hold the card.
+// A whole warp waits, and its lanes leave together, which lets the compiler keep the caller's state
+// in uniform registers. After some twenty seconds it traps: the service survives a fault, but a
+// kernel that spins would hold the card.
 __device__ inline void barrier_wait(uint32_t barrier, unsigned parity)
 {
-    asm volatile("{ .reg .pred done, patient; .reg .u64 start, waited;\n"
-                 "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-                 "@done bra DONE;\n"
-                 "mov.u64 start, %%clock64;\n"
-                 "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-                 "@done bra DONE;\n"
-                 "mov.u64 waited, %%clock64;\n"
-                 "sub.u64 waited, waited, start;\n"
-                 "setp.lt.s64 patient, waited, 0x800000000;\n"
-                 "@patient bra AGAIN;\n"
-                 "trap;\n"
-                 "DONE: }" ::"r"(barrier),
-                 "r"(parity)
-                 : "memory");
+    constexpr long long patience = 1LL << 35; // cycles
+    if (__all_sync(~0U, barrier_test<true>(barrier, parity)))
+        return;
+    long long start = clock64();
+    while (!__all_sync(~0U, barrier_test<true>(barrier, parity))) {
+        if (__any_sync(~0U, clock64() - start > patience))
+            __trap();
+    }
 }
 
 // It releases nothing but what barrier_publish did.
@@ -64,13 +87,10 @@ __device__ inline void cluster_sync()
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-// Among the 128 threads of warpgroup 0 or 1. Barrier 0 is __syncthreads'.
+// Among the 128 threads of a warpgroup. Barrier 0 is __syncthreads'.
 __device__ inline void warpgroup_sync(unsigned warpgroup)
 {
-    if (warpgroup == 0)
-        asm volatile("bar.sync 1, 128;" ::: "memory");
-    else
-        asm volatile("bar.sync 2, 128;" ::: "memory");
+    asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
 template <unsigned Count>
@@ -114,17 +134,21 @@ __device__ inline void box_load(uint32_t to, const CUtensorMap *map, int3 corner
                      : "memory");
 }
 
-// Starts to store whole, aligned chunks.
-__device__ inline void bulk_store(uint64_t to, uint32_t from, unsigned bytes)
+// Stores 16 rows by 16 columns of a 16-bit type from the registers in which wgmma leaves them. Lane
+// i gives the address of row i % 16, half i / 16.
+__device__ inline void matrix_store(uint32_t to, uint4 pairs)
 {
-    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\n"
-                 "cp.async.bulk.commit_group;" ::"l"(to),
-                 "r"(from), "r"(bytes)
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
+                 "r"(pairs.x), "r"(pairs.y), "r"(pairs.z), "r"(pairs.w)
                  : "memory");
 }
 
-// Waits until this thread's bulk stores have read their shared memory.
-__device__ inline void bulk_wait_read()
+// True in one lane of the warp, in a way that tells the compiler so.
+__device__ inline bool elect_one()
 {
-    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+    uint32_t is_elected;
+    asm volatile("{ .reg .pred elected; elect.sync _|elected, 0xffffffff;\n"
+                 "selp.u32 %0, 1, 0, elected; }"
+                 : "=r"(is_elected));
+    return is_elected;
 }

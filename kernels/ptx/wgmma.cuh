@@ -6,17 +6,26 @@
 #include <stdint.h>
 
 // Describes a panel of 128-byte swizzled lines. The tensor cores read it in groups of eight lines
-// and, if it is not k-major, in boxes of 64 rows that lie `box_pitch` bytes apart.
-__device__ inline uint64_t wgmma_descriptor(uint32_t address, unsigned box_pitch)
-{
-    constexpr uint64_t group_pitch = 8 * 128, swizzle_128 = 1;
-    return (address & 0x3ffff) >> 4 | (box_pitch >> 4) << 16 | (group_pitch >> 4) << 32 |
-           swizzle_128 << 62;
-}
+// and, if it is not k-major, in boxes of 64 rows that lie `box_pitch` bytes apart. Only the low
+// word varies, so only that is kept and advanced.
+struct Descriptor {
+    uint32_t low;
 
-__device__ inline uint64_t wgmma_advance(uint64_t descriptor, unsigned bytes)
+    __device__ Descriptor operator+(unsigned bytes) const
+    {
+        return {low + bytes / 16};
+    }
+
+    __device__ uint64_t whole() const
+    {
+        constexpr uint64_t group_pitch = 8 * 128, swizzle_128 = 1;
+        return low | group_pitch / 16 << 32 | swizzle_128 << 62;
+    }
+};
+
+__device__ inline Descriptor wgmma_descriptor(uint32_t address, unsigned box_pitch)
 {
-    return descriptor + (bytes >> 4);
+    return {(address & 0x3ffff) / 16 | box_pitch / 16 << 16};
 }
 
 __device__ inline void wgmma_begin()
@@ -70,14 +79,14 @@ __device__ void wgmma_collect(float (&sums)[Count])
                  "wgmma.mma_async.sync.aligned." shape ".f32." type "." type \
                  " {" NAMES_##count "}, " descriptors ", keep, 1, 1, " transposes "; }" \
                  : SUMS_##count \
-                 : "l"(a), "l"(b), "r"(int(add)), "n"(int(!AKMajor)), "n"(int(!BKMajor)))
+                 : "l"(a.whole()), "l"(b.whole()), "r"(int(add)), "n"(int(!AKMajor)), "n"(int(!BKMajor)))
 #define WGMMA(...) \
     if constexpr (Bf16) WGMMA_OF("bf16", __VA_ARGS__); else WGMMA_OF("f16", __VA_ARGS__)
 // clang-format on
 
 // Unless `add`, the product replaces the sums.
 template <bool Bf16, bool AKMajor, bool BKMajor, unsigned Count>
-__device__ void wgmma(float (&sums)[Count], uint64_t a, uint64_t b, bool add)
+__device__ void wgmma(float (&sums)[Count], Descriptor a, Descriptor b, bool add)
 {
     if constexpr (Count == 32) {
         WGMMA("m64n64k16", 32, "%32, %33", "%34", "%35, %36");

@@ -103,7 +103,8 @@ Test(plan, a_route_that_cannot_serve_is_refused_with_the_reason)
 {
     struct product product = packed(GEMMD_E4M3, 64, 64, 64, "nn");
     product.route = GEMMD_ROUTE_CUBLASLT;
-    expect_refusal(product, &hopper, "lacks this layout");
+    cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_REPACK_CUBLASLT);
+    expect_refusal(product, &ampere, "no FP8 on this device");
     expect_refusal(product, &cpu, "needs a GPU");
     product.route = GEMMD_ROUTE_TMA;
     expect_refusal(product, &ampere, "on Hopper");
