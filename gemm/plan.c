@@ -11,9 +11,9 @@ enum {
     CPU_FLOPS_PER_MICROSECOND = 20000, // for each thread
 };
 
-// The library knows more shapes than the model does, so where it has what it likes it keeps the
-// product unless the model expects this much better.
-static const double library_margin = 0.85;
+// The library has kernels for more shapes than the model knows of, so it keeps a product that it
+// can take unless the model expects another route to need only this part of its time.
+static const double library_margin = 0.88;
 
 struct choice {
     const struct product *product;
@@ -147,8 +147,11 @@ static bool choose_freely(const struct choice *choice, struct plan *plan, struct
     if (!library)
         return decide(plan, *best, "not for cuBLASLt as it is: %s",
                       library_refusal(product, choice->device));
-    if (library->alignment > 0 && (alignment >= VIEW_PITCH_ALIGNMENT ||
-                                   best->microseconds > library_margin * library->microseconds))
+    if (alignment >= VIEW_PITCH_ALIGNMENT && library->alignment > 0)
+        return decide(plan, *library, "every operand is %u-byte aligned", alignment);
+    if (best->microseconds > library_margin * library->microseconds)
+        best = library;
+    if (best == library && library->alignment > 0)
         return decide(plan, *library, "every operand is %u-byte aligned", alignment);
     if (library->alignment == 0 && alignment >= LIBRARY_ALIGNMENT)
         return decide(plan, *best, "an extent is misaligned; %s", advantage(best));

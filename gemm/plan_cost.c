@@ -1,3 +1,7 @@
+// Each unit's time is a few terms with a physical meaning. The constants, in microseconds, are
+// fitted by least squares on the logarithm to tests/bench/plan_survey.c's measurements on Hopper.
+// Other cards enter through their SMs and their bandwidth; the choice there is sound, but not
+// tuned.
 #include "plan_cost.h"
 
 #include <math.h>
@@ -7,60 +11,227 @@
 #include "kernels/tma.h"
 #include "vocabulary/dtype.h"
 
+static const struct {
+    double launch;
+    double plain, transposing, finishing; // times the time that the bytes take at full bandwidth
+} copying = {1.51, 1.28, 0.846, 10.2};
+
+static const struct {
+    double launch, cluster_launch;
+    double memory;
+    double line;              // to load one line of a panel, with every SM loading
+    double line_16, line_32;  // times that, for a line that is aligned no better
+    double shared_line;       // likewise, for each block that gets a line of a shared panel
+    double load_drag;         // the part of the loads' time that is not hidden by the multiplies
+    double phase_drag;        // and more with phases, whose rows share less in the L2
+    double store, last_store; // for each million sums: by the storers, and by the consumers
+} tma = {2.62, 0.314, 1.13, 0.00133, 1.67, 1.3, 0.786, 0.063, 0.0826, 182, 82.9};
+
+// For each of its tiles: to multiply one step, and to hand the sums over.
+static const double tma_steps[TMA_TILES] = {0.554, 0.387, 0.238, 0.0661, 0.0754, 0.643, 0.135};
+static const double tma_handovers[TMA_TILES] = {1.04, 1.64, 1.44, 0.637, 0.613, 4.19, 1.55};
+
+static const struct {
+    double launch, split, part; // `part`: each one that the last block adds, for each million sums
+    double memory;
+    double load, realign; // for each thousand elements of a panel
+    double multiply;      // for each million terms
+    double step, block, store;
+    double company; // a block's time when it shares its SM, as a part of its time alone
+} padded = {2.19, 1.37, 31.8, 1.16, 0.0196, 0.0337, 0.531, 0.221, 0.156, 286, 0.78};
+
+static const struct {
+    double launch, memory, step;
+} plain = {8.27, 2.07, 0.761};
+
+// cuBLASLt on aligned operands; and what misalignment multiplies its arithmetic and its loads by.
+struct library_rates {
+    double launch, memory;
+    double flop;  // a million of them, on one SM
+    double depth; // each thousand steps along k
+    double misaligned_launch, misaligned_flop, misaligned_memory;
+    double half_aligned; // the part of that loss that remains at twice an element's alignment
+};
+
+static const struct library_rates library_8_bit = {2.8, 2, 0.0875, 1.35, 0, 1, 1, 0};
+static const struct library_rates library_16_bit = {2.44, 1.06, 0.159, 1.64,
+                                                    2.57, 11.7, 3.35,  0.456};
+static const struct library_rates library_tf32 = {6.13, 1.28, 0.307, 2.42, 0.204, 5.22, 2.74, 0.57};
+static const struct library_rates library_f32 = {6.33, 1.56, 3.2, 1.29, 0, 1, 1, 0};
+static const struct library_rates library_f64 = {3.01, 1.28, 2.45, 3.18, 0, 1.24, 1.19, 0.5};
+
+// Two units that work at once take a little longer than the slower one.
+static double overlapped(double one, double other)
+{
+    double a = one * one, b = other * other;
+    return sqrt(sqrt(a * a + b * b));
+}
+
 static double bytes_of(const struct view *view)
 {
     double matrices = view->batch_stride == 0 ? 1 : (double)view->batch;
     return matrices * (double)view->rows * (double)view->cols * dtype_size(view->dtype);
 }
 
-static double memory_time(const struct product *p, const struct device_traits *device)
+static double memory_time(const struct product *product, const struct device_traits *device)
 {
-    return (bytes_of(&p->a) + bytes_of(&p->b) + bytes_of(&p->d)) / (0.9 * device->bandwidth);
+    double c = product_reads(product, OPERAND_C) ? bytes_of(&product->c) : 0;
+    return (bytes_of(&product->a) + bytes_of(&product->b) + c + bytes_of(&product->d)) /
+           device->bandwidth;
+}
+
+static double copies_time(const struct repacking *repacking, const struct device_traits *device)
+{
+    double launches = 0, bytes = 0;
+    bool has_plain = false;
+    for (size_t i = 0; i < repacking->copy_count; i++) {
+        const struct view *to = &repacking->copies[i].to, *from = &repacking->copies[i].from;
+        bool widens = to->dtype != from->dtype, transposes = view_order(to) != view_order(from);
+        double rate = widens ? copying.finishing : transposes ? copying.transposing : copying.plain;
+        bytes += rate * (bytes_of(from) + (double)view_span(to));
+        launches += widens || transposes || !has_plain;
+        has_plain |= !widens && !transposes;
+    }
+    if (repacking->result != REPACKING_DIRECT) {
+        double rate = repacking->result == REPACKING_COPIED ? copying.plain : copying.finishing;
+        bytes += rate * 2 * bytes_of(&repacking->staged);
+        launches++;
+    }
+    return launches * copying.launch + bytes / device->bandwidth;
+}
+
+static double tma_line_time(uint64_t alignment)
+{
+    return tma.line * (alignment >= 128 ? 1 : alignment >= 32 ? tma.line_32 : tma.line_16);
+}
+
+static uint64_t input_alignment(const struct kernel_input *input)
+{
+    uint64_t bits = input->address | 2 * input->pitch | VIEW_MAX_ALIGNMENT;
+    return bits & -bits;
+}
+
+static double tma_time(const struct plan *plan, const struct product *product,
+                       const struct device_traits *device)
+{
+    struct kernel_product turned = kernel_product_row_major(product);
+    struct tma_tile tile = tma_tile_at(plan->tile);
+    struct tma_options options = {plan->tile, plan->cluster, plan->phases};
+    // The schedule counts in 32 bits, and one launch's batch is bounded.
+    turned.batch = 1;
+    struct tma_schedule schedule = tma_schedule_of(&turned, options);
+    double blocks = (double)product->d.batch * schedule.units * plan->cluster;
+    double waves = ceil(blocks / device->processors);
+    double busy = blocks / waves / device->processors;
+
+    uint64_t a_alignment = plan->phases > 1 ? 2 * plan->phases : input_alignment(&turned.a);
+    double loads = tma_a_rows(&turned, tile) * tma_line_time(a_alignment) +
+                   tile.n * tma_line_time(input_alignment(&turned.b)) *
+                       (plan->cluster > 1 ? tma.shared_line : 1);
+    double sums = 1e-6 * tile.m * tile.n;
+    loads *= (1 + busy) / 2;
+    double drag = tma.load_drag + (plan->phases > 1 ? tma.phase_drag : 0);
+    double loop = schedule.steps * (overlapped(tma_steps[plan->tile], loads) + drag * loads);
+    double stored = sums * dtype_size(turned.d.dtype) / 2;
+    double tiles =
+        (waves - 1) * overlapped(loop + tma_handovers[plan->tile], stored * tma.store) + loop;
+    return tma.launch + (plan->cluster > 1 ? tma.cluster_launch : 0) + stored * tma.last_store +
+           overlapped(tiles, tma.memory * memory_time(product, device));
+}
+
+static double panel_time(const struct kernel_input *input, uint64_t rows, unsigned extent,
+                         unsigned depth)
+{
+    bool is_aligned = input_alignment(input) >= LAUNCH_CHUNK;
+    double elements = 1e-3 * depth * (input->k_major ? fmin((double)rows, extent) : extent);
+    double length = input->k_major ? depth : extent; // short lines waste more of what they touch
+    return elements * (padded.load * (1 + 32 / length) + (is_aligned ? 0 : padded.realign));
+}
+
+static double padded_time(const struct plan *plan, const struct product *product,
+                          const struct device_traits *device)
+{
+    struct kernel_product turned = kernel_product_wide(product);
+    struct padded_tile tile = padded_tile_at(plan->tile);
+    double blocks = (double)turned.batch * (double)launch_tiles(turned.m, tile.m) *
+                    (double)launch_tiles(turned.n, tile.n) * plan->splits;
+    double turns = ceil(blocks / device->processors);
+    double steps = (double)launch_tiles(launch_tiles(turned.k, tile.k), plan->splits);
+
+    double sums = 1e-6 * tile.m * tile.n;
+    double step = padded.step + sums * tile.k * padded.multiply +
+                  panel_time(&turned.a, turned.m, tile.m, tile.k) +
+                  panel_time(&turned.b, turned.n, tile.n, tile.k);
+    double block = padded.block + steps * step + sums * padded.store;
+    bool has_company =
+        turns > 1 &&
+        2 * padded_shared_size(tile, turned.a.k_major, turned.b.k_major) < device->shared_memory;
+    double gather = plan->splits > 1 ? padded.split + plan->splits * sums * padded.part : 0;
+    return padded.launch + gather * (1 + turns) / 2 +
+           overlapped(turns * block * (has_company ? padded.company : 1),
+                      padded.memory * memory_time(product, device));
+}
+
+static double plain_time(const struct product *product, const struct device_traits *device)
+{
+    const struct view *d = &product->d;
+    double blocks = (double)d->batch * (double)launch_tiles(d->rows, FMA_TILE) *
+                    (double)launch_tiles(d->cols, FMA_TILE);
+    double width = dtype_size(dtype_accumulator(product->a.dtype)) / 4.0 *
+                   (dtype_is_complex(d->dtype) ? 2 : 1);
+    double steps = (double)launch_tiles(product->a.cols, FMA_STEP);
+    double turns = overlapped(ceil(blocks / device->processors) * width, 2);
+    return plain.launch +
+           overlapped(turns * steps * plain.step, plain.memory * memory_time(product, device));
+}
+
+static const struct library_rates *rates_for(const struct product *product)
+{
+    gemmd_dtype dtype = product->a.dtype;
+    if (dtype_size(dtype) <= 2)
+        return dtype_is_half(dtype) ? &library_16_bit : &library_8_bit;
+    if (dtype == GEMMD_F64 || dtype == GEMMD_C128)
+        return &library_f64;
+    return product->tf32 ? &library_tf32 : &library_f32;
+}
+
+static double library_time(const struct plan *plan, const struct product *product,
+                           const struct device_traits *device)
+{
+    const struct library_rates *rates = rates_for(product);
+    struct product tiled = *product; // its narrowest tiles
+    tiled.d.rows = round_up(tiled.d.rows, 32);
+    tiled.d.cols = round_up(tiled.d.cols, 32);
+    double arithmetic = 1e-6 * product_flops(&tiled) * rates->flop / device->processors;
+    double memory = rates->memory * memory_time(product, device);
+    double launch = rates->launch + rates->depth * sqrt(1e-3 * (double)product->a.cols);
+    if (plan->alignment > 0)
+        return launch + overlapped(arithmetic, memory);
+
+    uint64_t alignments =
+        view_alignment(&product->a) | view_alignment(&product->b) | view_alignment(&product->d);
+    double loss = alignments & dtype_size(product->a.dtype) ? 1 : rates->half_aligned;
+    return launch + loss * rates->misaligned_launch +
+           overlapped(arithmetic * (1 + loss * (rates->misaligned_flop - 1)),
+                      memory * (1 + loss * (rates->misaligned_memory - 1)));
+}
+
+static double multiply_time(const struct plan *plan, const struct product *product,
+                            const struct device_traits *device)
+{
+    switch (route_without_repack(plan->route)) {
+    case GEMMD_ROUTE_CUBLASLT:
+        return library_time(plan, product, device);
+    case GEMMD_ROUTE_TMA:
+        return tma_time(plan, product, device);
+    default:
+        return dtype_is_half(product->a.dtype) ? padded_time(plan, product, device)
+                                               : plain_time(product, device);
+    }
 }
 
 double plan_cost(const struct plan *plan, const struct repacking *repacking,
                  const struct device_traits *device)
 {
-    const struct product *p = &repacking->inner;
-    double time = 0;
-    if (repacking->scratch_size)
-        time = 2 + 2 * (double)repacking->scratch_size / (0.85 * device->bandwidth);
-    double floor = memory_time(p, device);
-    unsigned alignment = view_alignment(&p->a) < view_alignment(&p->b) ? view_alignment(&p->a)
-                                                                       : view_alignment(&p->b);
-    if (route_without_repack(plan->route) == GEMMD_ROUTE_TMA) {
-        struct kernel_product t = kernel_product_row_major(p);
-        struct tma_tile tile = tma_tile_at(plan->tile);
-        struct tma_schedule s =
-            tma_schedule_of(&t, (struct tma_options){plan->tile, plan->cluster, plan->phases});
-        double waves = (double)launch_tiles(s.units, device->processors / plan->cluster);
-        double step =
-            fmax(tile.m * tile.n / 52000.0, (tile.m + (double)tile.n / plan->cluster) / 700.0) *
-            (alignment < 128 ? 1.15 : 1);
-        return time + 2.5 + (plan->cluster - 1) * 0.3 +
-               fmax(floor, waves * (s.steps * step + tile.n / 256.0));
-    }
-    if (plan->route == GEMMD_ROUTE_PADDED && dtype_is_half(p->a.dtype)) {
-        struct kernel_product t = kernel_product_wide(p);
-        struct padded_tile tile = padded_tile_at(plan->tile);
-        uint64_t blocks =
-            t.batch * launch_tiles(t.m, tile.m) * launch_tiles(t.n, tile.n) * plan->splits;
-        double steps = (double)launch_tiles(launch_tiles(t.k, tile.k), plan->splits);
-        double waves = (double)launch_tiles(blocks, device->processors);
-        return 3 + (plan->splits > 1) * 2 +
-               fmax(floor, waves * (0.5 + steps * (tile.m + tile.n) * tile.k / 18000.0));
-    }
-    if (plan->route == GEMMD_ROUTE_PADDED)
-        return 3 + fmax(floor * 3, product_flops(p) / 15e6 + (double)p->a.cols / 30);
-    double rate = dtype_size(p->a.dtype) == 1 ? 1300e6
-                  : dtype_is_half(p->a.dtype) ? 780e6
-                  : p->tf32                   ? 400e6
-                                              : 55e6;
-    bool slow = plan->alignment == 0 && rate > 100e6;
-    return time + (slow ? 7 : 3) +
-           fmax(floor * (slow ? 2.5 : 1),
-                product_flops(p) / rate *
-                    (slow                                              ? 5
-                     : plan->alignment == 0 && p->a.dtype == GEMMD_F64 ? 1.4
-                                                                       : 1));
+    return copies_time(repacking, device) + multiply_time(plan, &repacking->inner, device);
 }

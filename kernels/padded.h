@@ -5,7 +5,8 @@
 #include "kernel_product.h"
 
 enum {
-    PADDED_TILES = 8,
+    PADDED_TILES = 5,
+    PADDED_PADDING = 16, // bytes; docs/kernels.md has the measurements
 };
 
 struct padded_tile {
@@ -18,10 +19,10 @@ struct padded_tile {
 KERNEL_ARITHMETIC struct padded_tile padded_tile_at(unsigned index)
 {
     const struct padded_tile tiles[PADDED_TILES] = {
-        {16, 64, 128, 1, 2, 4, 4, 16},  {16, 128, 64, 1, 2, 2, 3, 16},
-        {32, 64, 128, 1, 2, 4, 4, 16},  {64, 64, 128, 2, 2, 2, 3, 16},
-        {64, 128, 128, 1, 4, 2, 3, 16}, {64, 128, 128, 2, 4, 2, 4, 16},
-        {16, 128, 128, 1, 2, 4, 4, 16}, {16, 64, 128, 1, 1, 4, 3, 16},
+        {16, 64, 128, 1, 2, 4, 4, PADDED_PADDING}, // skinny, with a k-major B
+        {16, 128, 64, 1, 2, 2, 3, PADDED_PADDING}, // skinny, with the other
+        {32, 64, 128, 1, 2, 4, 4, PADDED_PADDING},  {64, 64, 128, 2, 2, 2, 3, PADDED_PADDING},
+        {64, 128, 128, 1, 4, 2, 3, PADDED_PADDING},
     };
     return tiles[index];
 }

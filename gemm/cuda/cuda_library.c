@@ -134,7 +134,7 @@ static bool prefer(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferen
     return !cublasLtMatmulPreferenceSetAttribute(preference, what, &value, sizeof value);
 }
 
-// Unless it is told, the heuristic assumes 256-byte operands, and lets split-K sum in D's type.
+// Unless it is told, the heuristic assumes 256-byte operands.
 static bool describe_matrices(struct call *call, cublasLtMatmulPreference_t preference,
                               const struct product *product)
 {
@@ -149,8 +149,6 @@ static bool describe_matrices(struct call *call, cublasLtMatmulPreference_t pref
            !cublasLtMatmulPreferenceSetAttribute(preference,
                                                  CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                                  &workspace, sizeof workspace) &&
-           prefer(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                  CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) &&
            prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, view_alignment(first)) &&
            prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, view_alignment(second)) &&
            prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, view_alignment(c)) &&
@@ -167,34 +165,58 @@ static int32_t setting(const cublasLtMatmulAlgo_t *algorithm,
     return value;
 }
 
-static bool is_sound(const cublasLtMatmulHeuristicResult_t *candidate, uint64_t k)
+// For a long k every candidate may split it unevenly, and the first that does not is many times
+// slower. So such a one is split fewer ways instead.
+static bool make_sound(const struct cuda_library *library, struct call *call, uint64_t k)
 {
-    int32_t splits = setting(&candidate->algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
-    bool splits_unevenly = splits > 1 && k % (uint64_t)splits != 0;
-    return candidate->state == CUBLAS_STATUS_SUCCESS &&
-           !(splits_unevenly &&
-             setting(&candidate->algo, CUBLASLT_ALGO_CONFIG_ID) == UNEVEN_SPLIT_ALGORITHM);
+    int32_t splits = setting(&call->algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
+    if (setting(&call->algorithm, CUBLASLT_ALGO_CONFIG_ID) != UNEVEN_SPLIT_ALGORITHM ||
+        splits <= 1 || k % (uint64_t)splits == 0)
+        return true;
+    while (k % (uint64_t)splits != 0)
+        splits--;
+
+    uint32_t no_reduction = CUBLASLT_REDUCTION_SCHEME_NONE;
+    if (splits == 1 && cublasLtMatmulAlgoConfigSetAttribute(&call->algorithm,
+                                                            CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME,
+                                                            &no_reduction, sizeof no_reduction))
+        return false;
+    cublasLtMatmulHeuristicResult_t verdict;
+    return !cublasLtMatmulAlgoConfigSetAttribute(&call->algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM,
+                                                 &splits, sizeof splits) &&
+           !cublasLtMatmulAlgoCheck(library->handle, &call->operation, &call->first, &call->second,
+                                    &call->c, &call->d, &call->algorithm, &verdict) &&
+           verdict.workspaceSize <= LAUNCH_WORKSPACE_SIZE;
 }
 
+static bool pick_algorithm(const struct cuda_library *library, struct call *call,
+                           cublasLtMatmulPreference_t preference, uint32_t reductions, uint64_t k)
+{
+    cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
+    int count = 0;
+    if (!prefer(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reductions) ||
+        cublasLtMatmulAlgoGetHeuristic(library->handle, &call->operation, &call->first,
+                                       &call->second, &call->c, &call->d, preference, CANDIDATES,
+                                       candidates, &count))
+        return false;
+    for (int i = 0; i < count; i++) {
+        call->algorithm = candidates[i].algo;
+        if (candidates[i].state == CUBLAS_STATUS_SUCCESS && make_sound(library, call, k))
+            return true;
+    }
+    return false;
+}
+
+// Left to itself, the heuristic would also let split-K add its parts in D's type.
 static bool prepare(const struct cuda_library *library, struct call *call,
                     const struct product *product, const struct kernel_product *turned)
 {
     cublasLtMatmulPreferenceOpaque_t preference;
-    cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
-    int count = 0;
-    if (!describe_operation(call, product, turned) ||
-        !describe_matrices(call, &preference, product) ||
-        cublasLtMatmulAlgoGetHeuristic(library->handle, &call->operation, &call->first,
-                                       &call->second, &call->c, &call->d, &preference, CANDIDATES,
-                                       candidates, &count))
-        return false;
-    for (int i = 0; i < count; i++) {
-        if (is_sound(&candidates[i], turned->k)) {
-            call->algorithm = candidates[i].algo;
-            return true;
-        }
-    }
-    return false;
+    return describe_operation(call, product, turned) &&
+           describe_matrices(call, &preference, product) &&
+           (pick_algorithm(library, call, &preference, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE,
+                           turned->k) ||
+            pick_algorithm(library, call, &preference, CUBLASLT_REDUCTION_SCHEME_NONE, turned->k));
 }
 
 static cublasStatus_t launch(const struct cuda_library *library,

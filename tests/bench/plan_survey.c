@@ -9,7 +9,7 @@
 #include "vocabulary/dtype.h"
 
 // A plan that is predicted to be this many times slower than the best is not worth the time.
-#define HOPELESS 2.5
+#define HOPELESS 2.0
 
 static void print_row(const struct kernel_case *item, const char *route, const struct plan *plan,
                       double microseconds)
@@ -49,6 +49,16 @@ static void survey_peer(const struct kernel_case *item, const struct problem *pr
     rig_dismiss(lanes, 2);
 }
 
+static void keep_route(struct plan_candidates *candidates, gemmd_route route)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < candidates->count; i++) {
+        if (route == GEMMD_ROUTE_AUTO || candidates->plans[i].route == route)
+            candidates->plans[kept++] = candidates->plans[i];
+    }
+    candidates->count = kept;
+}
+
 static bool survey_case(struct rig *rig, const struct kernel_case *item)
 {
     struct problem problem;
@@ -59,6 +69,7 @@ static bool survey_case(struct rig *rig, const struct kernel_case *item)
     }
     struct plan_candidates candidates;
     plan_candidates_list(&candidates, &problem.product, backend_traits(rig->backend));
+    keep_route(&candidates, item->shape.route);
     double best = INFINITY;
     for (size_t i = 0; i < candidates.count; i++)
         best = fmin(best, candidates.plans[i].microseconds);
