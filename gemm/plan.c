@@ -15,6 +15,10 @@ enum {
 // can take unless the model expects another route to need only this part of its time.
 static const double library_margin = 0.88;
 
+// Below this a product takes the host longer to launch than the device to run, and `padded` is the
+// one route that needs a single cheap launch at any alignment.
+static const double launch_bound_microseconds = 6.5;
+
 struct choice {
     const struct product *product;
     const struct device_traits *device;
@@ -137,6 +141,7 @@ static bool choose_freely(const struct choice *choice, struct plan *plan, struct
     const struct product *product = choice->product;
     const struct plan *best = fastest(choice, GEMMD_ROUTE_AUTO);
     const struct plan *library = fastest(choice, GEMMD_ROUTE_CUBLASLT);
+    const struct plan *padded = fastest(choice, GEMMD_ROUTE_PADDED);
     enum operand weakest = weakest_operand(product);
     unsigned alignment = view_alignment(&product->operands[weakest]);
 
@@ -144,6 +149,10 @@ static bool choose_freely(const struct choice *choice, struct plan *plan, struct
         return refuse(choice, error);
     if (product->reproducible)
         return decide(plan, *best, "the fastest way that keeps each row's bits");
+    if (dtype_is_half(product->a.dtype) && alignment < LIBRARY_ALIGNMENT &&
+        padded->microseconds < launch_bound_microseconds)
+        return decide(plan, *padded, "%s is only %u-byte aligned; %s", operand_name(weakest),
+                      alignment, advantage(padded));
     if (!library)
         return decide(plan, *best, "not for cuBLASLt as it is: %s",
                       library_refusal(product, choice->device));

@@ -58,6 +58,16 @@ Test(plan, one_element_of_offset_moves_a_skinny_product_from_the_library_to_padd
     cr_expect_not_null(strstr(plan.reason, "b is only 2-byte aligned"), "%s", plan.reason);
 }
 
+Test(plan, a_small_misaligned_cube_takes_one_launch)
+{
+    for (uint64_t side = 8; side <= 256; side *= 2) {
+        struct product product = packed(GEMMD_F16, side, side, side, side % 3 == 1 ? "nn" : "nt");
+        cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_CUBLASLT, "side %d", (int)side);
+        product.a.start += 2;
+        cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_PADDED, "side %d", (int)side);
+    }
+}
+
 Test(plan, a_large_odd_product_is_repacked_for_the_best_kernel_that_the_card_has)
 {
     struct product product = packed(GEMMD_BF16, 4095, 4095, 4095, "tn");
