@@ -1,6 +1,7 @@
 #include "device.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "connection.h"
 #include "gemm/tiling.h"
@@ -163,9 +164,18 @@ void device_recover(struct device *device)
     task_abandon_all(device);
 }
 
+// Without NVIDIA's driver there is no GPU, even if the worker cannot say so for want of its
+// libraries.
+static bool lacks_driver(void)
+{
+    return access("/proc/driver/nvidia", F_OK) != 0 && access("/dev/nvidiactl", F_OK) != 0 &&
+           access("/dev/dxg", F_OK) != 0;
+}
+
 bool device_fall_back(struct device *device, const struct error *failure)
 {
-    if (!device->automatic || failure->code != GEMMD_NOT_FOUND || device->choice.kind == DEVICE_CPU)
+    if (!device->automatic || device->choice.kind == DEVICE_CPU ||
+        (failure->code != GEMMD_NOT_FOUND && !lacks_driver()))
         return false;
     log_notice("no GPU (%s): using the CPU", failure->message);
     device->choice = (struct device_choice){.kind = DEVICE_CPU};

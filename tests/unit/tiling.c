@@ -4,20 +4,12 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
+#include "support/hopper.h"
 #include "support/seeded.h"
 #include "support/trial_data.h"
 #include "vocabulary/dtype.h"
 
 #define MIB (UINT64_C(1) << 20)
-
-static const struct device_traits hopper = {
-    .kind = DEVICE_CUDA,
-    .name = "a Hopper card",
-    .capability = 90,
-    .processors = 132,
-    .shared_memory = 232448,
-    .bandwidth = 3.0e6,
-};
 
 static struct tiling_terms terms;
 
