@@ -4,22 +4,8 @@
 #include "portion.h"
 
 enum {
-    CONVOY_MICROSECONDS_DEFAULT = 40,
+    CONVOY_MICROSECONDS = 40, // a longer job has the device, not the launches, to wait for
 };
-static inline long knob(const char *n, long d)
-{
-    extern char *getenv(const char *);
-    extern long atol(const char *);
-    char *t = getenv(n);
-    return t ? atol(t) : d;
-}
-#define CONVOY_MICROSECONDS                                                                        \
-    ({                                                                                             \
-        static long v = -1;                                                                        \
-        if (v < 0)                                                                                 \
-            v = knob("K_CONVOY_MICROSECONDS", CONVOY_MICROSECONDS_DEFAULT);                        \
-        (unsigned)v;                                                                               \
-    })
 
 _Static_assert(LAUNCH_CONVOY_JOBS *OPERAND_COUNT <= WORKER_COPIES,
                "a convoy's copies fit an order");

@@ -5,24 +5,10 @@
 #include "service.h"
 
 enum {
-    MOST_LAUNCHES_DEFAULT = 2,
+    MOST_LAUNCHES = 2, // against one matrix: one runs while the next is gathered
     MOST_JOB_ROWS = 64,
     MOST_ROWS = 256, // beyond which a product is no longer bound by reading the matrix
 };
-static inline long knob(const char *n, long d)
-{
-    extern char *getenv(const char *);
-    extern long atol(const char *);
-    char *t = getenv(n);
-    return t ? atol(t) : d;
-}
-#define MOST_LAUNCHES                                                                              \
-    ({                                                                                             \
-        static long v = -1;                                                                        \
-        if (v < 0)                                                                                 \
-            v = knob("K_MOST_LAUNCHES", MOST_LAUNCHES_DEFAULT);                                    \
-        (unsigned)v;                                                                               \
-    })
 
 struct merged {
     struct job *jobs[WORKER_COPIES];

@@ -9,36 +9,15 @@ enum {
     COPY_PORTION_BYTES = 128 << 20,
     // Up to both of these, the device reads and writes host memory where it lies: a copy's launch
     // would take longer than the slow accesses do.
-    DIRECT_BYTES_DEFAULT = 64 << 10,
+    DIRECT_BYTES = 64 << 10,
     DIRECT_FLOPS = 2 * 128 * 128 * 128,
     // Each element of D is written only once, so a larger D can stay on the host, if it is aligned.
-    DIRECT_OUTPUT_BYTES_DEFAULT = 256 << 10,
+    DIRECT_OUTPUT_BYTES = 256 << 10,
     DIRECT_OUTPUT_ALIGNMENT = 128,
     // Copies that take longer go to the bus's own streams, where they hold up no product.
     SHORT_COPY_MICROSECONDS = 100,
     LAUNCH_MICROSECONDS = 3,
 };
-static inline long knob(const char *n, long d)
-{
-    extern char *getenv(const char *);
-    extern long atol(const char *);
-    char *t = getenv(n);
-    return t ? atol(t) : d;
-}
-#define DIRECT_BYTES                                                                               \
-    ({                                                                                             \
-        static long v = -1;                                                                        \
-        if (v < 0)                                                                                 \
-            v = knob("K_DIRECT_BYTES", DIRECT_BYTES_DEFAULT);                                      \
-        (unsigned)v;                                                                               \
-    })
-#define DIRECT_OUTPUT_BYTES                                                                        \
-    ({                                                                                             \
-        static long v = -1;                                                                        \
-        if (v < 0)                                                                                 \
-            v = knob("K_DIRECT_OUTPUT_BYTES", DIRECT_OUTPUT_BYTES_DEFAULT);                        \
-        (unsigned)v;                                                                               \
-    })
 
 static bool is_on_host(const struct job *job, enum operand operand)
 {

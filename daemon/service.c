@@ -16,24 +16,10 @@
 enum {
     TICK_MS = 100,
     NS_A_MS = 1000000,
-    WATCH_NS_DEFAULT = 4000,
+    WATCH_NS = 4000,
     STAGING_SLAB_SIZE = 16 << 20,
     STAGING_SLAB_MULTIPLE = 1 << 20,
 };
-static inline long knob(const char *n, long d)
-{
-    extern char *getenv(const char *);
-    extern long atol(const char *);
-    char *t = getenv(n);
-    return t ? atol(t) : d;
-}
-#define WATCH_NS                                                                                   \
-    ({                                                                                             \
-        static long v = -1;                                                                        \
-        if (v < 0)                                                                                 \
-            v = knob("K_WATCH_NS", WATCH_NS_DEFAULT);                                              \
-        (unsigned)v;                                                                               \
-    })
 
 // Stopping
 

@@ -9,34 +9,13 @@
 
 enum {
     // A signal costs the worker as much as a small product, but every task waits for its group's.
-    GROUP_TASKS_DEFAULT = 8,
-    GROUP_MICROSECONDS_DEFAULT = 60,
+    GROUP_TASKS = 8,
+    GROUP_MICROSECONDS = 60,
     // Room for whatever is sent between two calls of task_has_room.
     SPARE_TASKS = 32,
     SPARE_RING_BYTES = 64 << 10,
     PREDICTION_ALLOWANCE = 20, // a task is not late until it has taken this many times its cost
 };
-static inline long knob(const char *n, long d)
-{
-    extern char *getenv(const char *);
-    extern long atol(const char *);
-    char *t = getenv(n);
-    return t ? atol(t) : d;
-}
-#define GROUP_MICROSECONDS                                                                         \
-    ({                                                                                             \
-        static long v = -1;                                                                        \
-        if (v < 0)                                                                                 \
-            v = knob("K_GROUP_MICROSECONDS", GROUP_MICROSECONDS_DEFAULT);                          \
-        (unsigned)v;                                                                               \
-    })
-#define GROUP_TASKS                                                                                \
-    ({                                                                                             \
-        static long v = -1;                                                                        \
-        if (v < 0)                                                                                 \
-            v = knob("K_GROUP_TASKS", GROUP_TASKS_DEFAULT);                                        \
-        (unsigned)v;                                                                               \
-    })
 
 bool task_init_table(struct task_table *table, struct error *error)
 {

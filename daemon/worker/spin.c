@@ -4,25 +4,11 @@
 #include <time.h>
 
 enum {
-    REACH_NS_DEFAULT = 500000,
+    REACH_NS = 500000,
     LEAST_CORES = 4,
     MOST_CREDIT = 8,
     MISS_PENALTY = 4, // one request makes a few events in a row, which must not pay for a miss
 };
-static inline long knob(const char *n, long d)
-{
-    extern char *getenv(const char *);
-    extern long atol(const char *);
-    char *t = getenv(n);
-    return t ? atol(t) : d;
-}
-#define REACH_NS                                                                                   \
-    ({                                                                                             \
-        static long v = -1;                                                                        \
-        if (v < 0)                                                                                 \
-            v = knob("K_REACH_NS", REACH_NS_DEFAULT);                                              \
-        (unsigned)v;                                                                               \
-    })
 
 uint64_t spin_clock_ns(void)
 {
