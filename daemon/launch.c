@@ -139,5 +139,5 @@ void launch_convoy(struct job *const *jobs, size_t count)
     send_products(tasks, count);
     // A lone job with more behind it is the start of a batch, which must not wait for it.
     if (count > 1 || !TAILQ_NEXT(jobs[0], link))
-        device->convoy_end = tasks[count - 1]->number;
+        device->convoy_end = device->tasks.last_number;
 }

@@ -126,7 +126,7 @@ static bool equip(struct job *leader, struct merged *merged)
     if (size < leader->tiling.workspace_size)
         size = leader->tiling.workspace_size;
 
-    struct pool_block *block;
+    struct pool_block *block = NULL;
     if (device_take_workspace(device, size, &block, &ignored) != READY)
         return false;
     if (memory_prepare(arena_place(block).memory, device, &ignored) != READY) {

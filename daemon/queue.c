@@ -128,19 +128,24 @@ static bool advance_job(struct job *job, struct job **offer)
     return false;
 }
 
+static void withdraw_offer(struct connection *connection)
+{
+    if (connection->flow_device)
+        scheduler_withdraw(&connection->flow_device->scheduler, &connection->flow);
+    connection->offered = NULL;
+}
+
 static void make_offer(struct connection *connection, struct job *job)
 {
-    struct device *former = connection->flow_device;
-    connection->offered = job;
-    if (former && (!job || job->device != former))
-        scheduler_withdraw(&former->scheduler, &connection->flow);
-    if (!job)
-        return;
-    if (job->device != former)
+    struct device *device = job->device;
+    struct scheduler_user *share = &connection->account->shares[device->index];
+    if (device != connection->flow_device) {
+        withdraw_offer(connection);
         connection->flow.served = 0; // each device keeps a clock of its own
-    connection->flow_device = job->device;
-    scheduler_offer(&job->device->scheduler, &connection->flow,
-                    &connection->account->shares[job->device->index], job->lane, job->priority);
+        connection->flow_device = device;
+    }
+    connection->offered = job;
+    scheduler_offer(&device->scheduler, &connection->flow, share, job->lane, job->priority);
 }
 
 static void advance(struct connection *connection)
@@ -150,7 +155,10 @@ static void advance(struct connection *connection)
         settlement_settle(job);
     while (job && advance_job(job, &offer))
         job = TAILQ_NEXT(job, link);
-    make_offer(connection, offer);
+    if (offer)
+        make_offer(connection, offer);
+    else
+        withdraw_offer(connection);
     connection_reap(connection);
 }
 
@@ -175,7 +183,7 @@ static void dispatch_convoy(struct device *device, struct job *job)
     size_t count = 0;
     do {
         jobs[count++] = job;
-        scheduler_withdraw(&device->scheduler, &job->connection->flow);
+        withdraw_offer(job->connection);
         connection_wake(job->connection);
     } while (count < LAUNCH_CONVOY_JOBS && (job = pick(device)) && launch_suits_convoy(job));
     launch_convoy(jobs, count);

@@ -70,7 +70,7 @@ static void acquire(struct backend *backend, struct mapping *mapping, const stru
         .number = errand->head.number,
     };
     uint64_t size = errand->range.size;
-    struct slab slab;
+    struct slab slab = {0};
     int created = -1;
     bool done;
     if (errand->head.kind == ORDER_CREATE)

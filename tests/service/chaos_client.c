@@ -131,7 +131,7 @@ static gemmd_code run_streamed(struct worksite *site)
 
 static gemmd_code run_skinny(struct worksite *site)
 {
-    float a[MOST_SKINNY_ROWS * SIDE], d[MOST_SKINNY_ROWS * SIDE];
+    float a[MOST_SKINNY_ROWS * SIDE] = {0}, d[MOST_SKINNY_ROWS * SIDE] = {0};
     size_t rows = 1 + seeded_below(&site->random, MOST_SKINNY_ROWS);
     fill(site, a, rows);
     shift_into(site->values, a, rows, false);

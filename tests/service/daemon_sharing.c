@@ -104,7 +104,7 @@ Test(sharing, small_jobs_do_not_wait_for_eighteen_large_ones)
     raw_await_status(&small, "jobs.active", LARGE);
     for (unsigned i = 0; i < 5; i++)
         raw_check_service(&small);
-    cr_assert_gt(raw_status(&small, "jobs.active"), LARGE / 2);
+    cr_assert_gt(raw_status(&small, "jobs.active"), LARGE / 2.0);
     close_all(large, LARGE);
     raw_close(&small);
     daemon_stop(&gemmd);

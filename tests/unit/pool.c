@@ -75,7 +75,7 @@ Test(pool, steady_work_makes_no_slabs)
 {
     for (int round = 0; round < 10; round++) {
         struct pool_block *blocks[] = {allocate(1000), allocate(100 * MIB), allocate(900 * MIB)};
-        for (size_t i = 0; i < LENGTH_OF(blocks); i++)
+        for (size_t i = 0; i < 3; i++)
             pool_free(&pool, blocks[i]);
         pool_age(&pool);
     }
@@ -117,7 +117,7 @@ Test(pool, a_long_random_workload_stays_consistent_and_compact)
     for (size_t run = 0; run < LENGTH_OF(largest_powers); run++) {
         size_t count = 0;
         for (int step = 0; step < 60000; step++) {
-            if (pool.used < 8192 * MIB && count < MOST_BLOCKS) {
+            if (count == 0 || (pool.used < 8192 * MIB && count < MOST_BLOCKS)) {
                 double power = 8 + (largest_powers[run] - 8) * (seeded_uniform(&random) + 1) / 2;
                 blocks[count] = allocate((uint64_t)exp2(power));
                 if (blocks[count++]->size < (uint64_t)exp2(power))
