@@ -118,8 +118,10 @@ static bool equip(struct job *leader, struct merged *merged)
     product->c = (struct view){0};
     product->a = stack_rows(&product->a, merged->rows);
     product->d = stack_rows(&product->d, merged->rows);
-    if (!plan_cache_choose(device->plans, product, &merged->plan, &ignored))
+    struct plan plan;
+    if (!plan_cache_choose(device->plans, product, &plan, &ignored))
         return false;
+    merged->plan = plan;
     product->a.start = round_up(merged->plan.scratch_size, POOL_ALIGNMENT);
     product->d.start = product->a.start + stack_size(&product->a, merged->rows);
     uint64_t size = product->d.start + stack_size(&product->d, merged->rows);
