@@ -5,7 +5,7 @@ set(workers gemmd-worker-cpu)
 if(GEMMD_CUDA)
   list(APPEND workers gemmd-worker-cuda)
   # cuBLAS is where the toolkit is, which the loader may not know.
-  set_target_properties(gemmd-worker-cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(gemmd-worker-cuda PROPERTIES INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
 endif()
 
 add_custom_target(programs)

@@ -3,7 +3,7 @@
 
 int main(void)
 {
-    double a[] = {1, 2, 3, 4}, d[4];
+    double a[] = {1, 2, 3, 4}, d[4] = {0};
     gemmd_product product = gemmd_product_default();
     product.a = product.b = gemmd_view_of(a, GEMMD_F64, 2, 2);
     product.d = gemmd_view_of(d, GEMMD_F64, 2, 2);
