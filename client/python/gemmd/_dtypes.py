@@ -14,7 +14,7 @@ BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 E4M3 = np.dtype(ml_dtypes.float8_e4m3fn)
 E5M2 = np.dtype(ml_dtypes.float8_e5m2)
 
-_NUMBERED = ("f8", "f4", "f2", BFLOAT16, E4M3, E5M2, "i1", "i4", "c8", "c16")
+_NUMBERED: tuple[Any, ...] = ("f8", "f4", "f2", BFLOAT16, E4M3, E5M2, "i1", "i4", "c8", "c16")
 BY_NUMBER: dict[int, np.dtype[Any]] = {n: np.dtype(t) for n, t in enumerate(_NUMBERED, start=1)}
 _NUMBERS = {dtype: number for number, dtype in BY_NUMBER.items()}
 
