@@ -125,3 +125,16 @@ json_t *service_status(gemmd_client *client)
     free(text);
     return status;
 }
+
+json_int_t service_figure(const json_t *object, const char *key)
+{
+    if (!json_is_integer(json_object_get(object, key)))
+        service_die("the status has no %s", key);
+    return json_integer_value(json_object_get(object, key));
+}
+
+json_int_t service_worker_figure(gemmd_client *client, const char *key)
+{
+    json_t *workers = json_object_get(service_status(client), "workers");
+    return service_figure(json_array_get(workers, gemmd_home_device(client)), key);
+}

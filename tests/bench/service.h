@@ -32,3 +32,5 @@ _Noreturn void service_die(const char *format, ...) __attribute__((format(printf
 void service_check(gemmd_code code, const char *step);
 gemmd_client *service_connect(const struct service *service);
 json_t *service_status(gemmd_client *client);
+json_int_t service_figure(const json_t *object, const char *key);
+json_int_t service_worker_figure(gemmd_client *client, const char *key); // of its home device

@@ -14,6 +14,7 @@ void service_host_8192(const struct service *service, struct report *report);
 void service_host_16384(const struct service *service, struct report *report);
 void service_neighbour(const struct service *service, struct report *report);
 void service_footprint(const struct service *service, struct report *report);
+void service_recovery(const struct service *service, struct report *report);
 void service_blas_8192(const struct service *service, struct report *report);
 void service_blas_sweep(const struct service *service, struct report *report);
 

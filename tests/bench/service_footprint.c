@@ -72,17 +72,9 @@ static double cpu_seconds(pid_t process)
     return (user + strtod(field, NULL)) / (double)sysconf(_SC_CLK_TCK);
 }
 
-static json_int_t integer_at(const json_t *object, const char *key)
-{
-    if (!json_is_integer(json_object_get(object, key)))
-        service_die("the status has no %s", key);
-    return json_integer_value(json_object_get(object, key));
-}
-
 static double idle_percent(const struct service *service, gemmd_client *client)
 {
-    json_t *workers = json_object_get(service_status(client), "workers");
-    pid_t worker = (pid_t)integer_at(json_array_get(workers, 0), "pid");
+    pid_t worker = (pid_t)service_worker_figure(client, "pid");
     double before = cpu_seconds(service->daemon) + cpu_seconds(worker);
     sleep(IDLE_SECONDS);
     return 100 * (cpu_seconds(service->daemon) + cpu_seconds(worker) - before) / IDLE_SECONDS;
@@ -117,7 +109,8 @@ void service_footprint(const struct service *service, struct report *report)
     gemmd_client *client = service_connect(service);
     uint64_t live = churn(client, (uint64_t)(service->on_gpu ? 8192 : 64) * MIB);
     json_t *pool = json_object_get(service_status(client), "pool");
-    report_figure(service, report, "footprint-pool", (double)integer_at(pool, "held_bytes") / MIB,
+    report_figure(service, report, "footprint-pool",
+                  (double)service_figure(pool, "held_bytes") / MIB,
                   1.25 * (double)live / MIB + SLAB_MIB, "MiB");
 
     for (unsigned i = 0; i < IDLE_CONNECTIONS; i++)

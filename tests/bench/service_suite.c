@@ -24,6 +24,7 @@ static const struct service_case cases[] = {
     {"host-8192", service_host_8192, 25, false},    {"host-16384", service_host_16384, 50, false},
     {"share-own", service_share_own, 50, true},     {"share-one", service_share_one, 50, true},
     {"blas-8192", service_blas_8192, 60, false},    {"blas-sweep", service_blas_sweep, 90, false},
+    {"recovery", service_recovery, 30, false},
 };
 
 void service_report(const struct service *service, struct report *report, struct row row,
