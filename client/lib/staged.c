@@ -15,7 +15,9 @@ struct run {
     unsigned device;
     gemmd_buffer *opened[OPERAND_COUNT];
     gemmd_buffer *kept;
-    struct array sums; // of a tile's pieces along k, in the accumulation type
+    // Of a tile's pieces along k, in the accumulation type. Each piece reads one and writes the
+    // other, since the daemon could not run it again after a fault if it updated one in place.
+    struct array sums[2];
 };
 
 // Every tile must see the same matrix, even if the name is replaced meanwhile.
@@ -99,24 +101,28 @@ static bool allocate_sums(struct run *run, const struct cut *cut, struct error *
     struct tile tile = cut_first(cut);
     struct array sums = cut_operand(&run->task, OPERAND_D, &tile);
     sums.dtype = dtype_accumulator(run->task.operands[OPERAND_A].dtype);
-    gemmd_buffer *buffer = allocate_like(run, &sums, error);
-    if (buffer)
-        run->sums = array_in_matrix(&sums, buffer);
-    return buffer != NULL;
+    gemmd_buffer *first = allocate_like(run, &sums, error);
+    if (!first)
+        return false;
+    // Without room for two, the job is still right, and only a fault can fail it.
+    struct error ignored;
+    gemmd_buffer *second = allocate_like(run, &sums, &ignored);
+    run->sums[0] = array_in_matrix(&sums, first);
+    run->sums[1] = array_in_matrix(&sums, second ? second : first);
+    return true;
 }
 
 // Where k is cut, the first piece adds C, and the last one applies the rest and writes D.
-static void chain_piece(const struct run *run, const struct tile *tile, bool is_last,
-                        struct task *part)
+static void chain_piece(const struct run *run, const struct tile *tile, uint64_t piece,
+                        bool is_last, struct task *part)
 {
     static const uint64_t corner[AXIS_COUNT];
-    struct array sums = array_block(&run->sums, corner, tile->extents);
-    if (tile->origin[DIMENSION_K] > 0) {
-        part->operands[OPERAND_C] = sums;
+    if (piece > 0) {
+        part->operands[OPERAND_C] = array_block(&run->sums[(piece - 1) % 2], corner, tile->extents);
         part->beta = (struct scalar){1, 0};
     }
     if (!is_last) {
-        part->operands[OPERAND_D] = sums;
+        part->operands[OPERAND_D] = array_block(&run->sums[piece % 2], corner, tile->extents);
         part->operands[OPERAND_BIAS] = (struct array){0};
         part->activation = GEMMD_ACTIVATION_NONE;
     }
@@ -127,8 +133,9 @@ static bool send_tile(const struct run *run, const struct cut *cut, const struct
     struct task part = task_of_tile(&run->task, tile);
     bool is_last =
         tile->origin[DIMENSION_K] + tile->extents[DIMENSION_K] == cut->whole[DIMENSION_K];
-    if (run->sums.buffer)
-        chain_piece(run, tile, is_last, &part);
+    if (run->sums[0].buffer)
+        chain_piece(run, tile, tile->origin[DIMENSION_K] / cut->extents[DIMENSION_K], is_last,
+                    &part);
     gemmd_panel panel;
     memcpy(panel.origin, tile->origin, sizeof panel.origin);
     memcpy(panel.shape, tile->extents, sizeof panel.shape);
@@ -175,7 +182,9 @@ void staged_run(gemmd_job *job)
         job_fail(job, &error);
     staging_drain(job);
 
-    buffer_free(run.sums.buffer);
+    if (run.sums[1].buffer != run.sums[0].buffer)
+        buffer_free(run.sums[1].buffer);
+    buffer_free(run.sums[0].buffer);
     buffer_free(run.kept);
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
         buffer_free(run.opened[operand]);

@@ -1,4 +1,5 @@
 gemmd_test(service client
   SOURCES client_buffers.c client_jobs.c client_names.c client_process.c client_products.c
           client_session.c client_streaming.c
-  LIBRARIES gemmd_shared harness products PkgConfig::jansson Threads::Threads)
+  LIBRARIES gemmd_shared harness products PkgConfig::jansson Threads::Threads
+  NEEDS mischievous-workers)

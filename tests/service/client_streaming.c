@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client_session.h"
+#include "support/mischief.h"
 
 TestSuite(streaming, .init = session_open_small, .fini = session_close, .timeout = 240);
 
@@ -170,4 +171,21 @@ Test(streaming, when_the_daemon_dies_only_the_announced_panels_were_written)
     MUST_GIVE(GEMMD_UNAVAILABLE, gemmd_multiply(client, &product, NULL));
     MUST_GIVE(GEMMD_UNAVAILABLE, gemmd_poll(session.client));
     gemmd_disconnect(client);
+}
+
+Test(streaming, a_fault_among_the_pieces_of_a_long_k_is_only_a_delay)
+{
+    gemmd_disconnect(session.client);
+    daemon_stop(&session.daemon);
+    session.daemon =
+        daemon_start_with_worker(session.on_gpu ? "mischievous-cuda" : "mischievous-cpu", NULL);
+    session.client = session_connect(256 << 10);
+
+    gemmd_product product = make_product(NULL, 8, 8, 40000);
+    product.alpha = MISCHIEF_FAULT_THIRD_ONCE;
+    MUST(gemmd_multiply(session.client, &product, NULL));
+    cr_assert_eq(session_status("workers", "restarts"), 1);
+    for (unsigned i = 0; i < 8 * 8; i++)
+        ((float *)product.d.data)[i] /= MISCHIEF_FAULT_THIRD_ONCE;
+    cr_assert(session_is_product(product.a, product.b, product.d));
 }
