@@ -104,12 +104,18 @@ static bool is_ready(struct job *job)
            (job->deadline_ns == UINT64_MAX || job_is_in_time(job, spin_clock_ns()));
 }
 
+// A job that had to be cut again may have such a one behind it, holding what it waits for.
+static bool is_running_pipeline(const struct job *job)
+{
+    return job && job->mode == MODE_PIPELINE && job->state >= JOB_STARTED;
+}
+
 // Moves the job as far as it can go, and says whether the one behind it is worth a look. The first
 // job that has a task for the scheduler is put in `*offer`.
 static bool advance_job(struct job *job, struct job **offer)
 {
     if (job->state < JOB_STARTED && !start(job))
-        return false;
+        return is_running_pipeline(TAILQ_NEXT(job, link));
     if (job->state == JOB_DONE || job_has_failed(job))
         return true;
     if (job->mode == MODE_PIPELINE) {

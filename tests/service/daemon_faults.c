@@ -43,6 +43,15 @@ static struct request small(enum mischief mischief)
     return scaled(raw_gemm(raw_inline(2, 2, 1), raw_inline(2, 2, 1), RAW_CHUNKS), mischief);
 }
 
+// Returns the file's path.
+static const char *mark(const char *name)
+{
+    static char path[DAEMON_PATH_SIZE];
+    snprintf(path, sizeof path, "%s/%s", gemmd.folder, name);
+    close(open(path, O_WRONLY | O_CREAT, 0600));
+    return path;
+}
+
 TestSuite(faults, .timeout = 120);
 
 Test(faults, a_fault_is_only_a_delay_and_named_matrices_survive_it)
@@ -232,13 +241,37 @@ Test(faults, in_a_convoy_only_the_job_that_fails_goes_without_its_result)
     stop();
 }
 
+Test(faults, when_the_driver_has_no_memory_jobs_run_in_the_reserve)
+{
+    enum {
+        SIDE = 900,
+        JOBS = 3
+    };
+    start("--pool-size", "64M");
+    struct raw_matrix ones = raw_host(&client, SIDE, SIDE, 1), d[JOBS];
+    for (unsigned i = 0; i < JOBS; i++)
+        d[i] = raw_host(&client, SIDE, SIDE, 0);
+    cr_assert(raw_holds(&client, ones, 1)); // so the reserve, which was asked for first, is made
+    const char *crowded = mark(MISCHIEF_CROWDED);
+
+    uint64_t ids[JOBS];
+    for (unsigned i = 0; i < JOBS; i++)
+        ids[i] = raw_queue(&client, scaled(raw_gemm(ones, ones, d[i]), i + 1), -1);
+    for (unsigned i = 0; i < JOBS; i++) {
+        RAW_OK(raw_await(&client, ids[i]));
+        cr_assert(raw_holds(&client, d[i], (float)((i + 1) * SIDE)));
+    }
+    RAW_EXPECT(raw_call(&client, raw_allocate(1)), GEMMD_OUT_OF_MEMORY, "has taken");
+    unlink(crowded);
+    cr_assert(raw_holds(&client, raw_device(&client, 4, 4, 7), 7));
+    stop();
+}
+
 Test(faults, without_a_worker_status_answers_and_jobs_wait_a_bounded_time)
 {
     start("--worker-timeout", "0.3");
     struct raw_matrix kept = raw_device(&client, 4, 4, 7);
-    char broken[DAEMON_PATH_SIZE];
-    snprintf(broken, sizeof broken, "%s/" MISCHIEF_BROKEN, gemmd.folder);
-    close(open(broken, O_WRONLY | O_CREAT, 0600));
+    const char *broken = mark(MISCHIEF_BROKEN);
     kill(raw_await_worker(&client), SIGKILL);
 
     RAW_EXPECT(raw_call(&client, small(1)), GEMMD_UNAVAILABLE, "no worker");

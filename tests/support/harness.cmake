@@ -2,7 +2,7 @@ gemmd_test_library(harness SOURCES daemon.c LIBRARIES PkgConfig::criterion NEEDS
 gemmd_test_library(raw-client SOURCES footprint.c raw.c raw_requests.c LIBRARIES harness protocol)
 
 # Workers that misbehave on request: see mischief.h.
-set(wrapped "LINKER:--wrap=backend_open,--wrap=backend_multiply")
+set(wrapped "LINKER:--wrap=backend_open,--wrap=backend_multiply,--wrap=backend_slab_create")
 gemmd_test_helper(mischievous-cpu SOURCES mischief.c mischief_cpu.c LIBRARIES worker-loop gemm_cpu)
 target_link_options(mischievous-cpu PRIVATE ${wrapped})
 add_custom_target(mischievous-workers DEPENDS mischievous-cpu)

@@ -10,11 +10,12 @@
 
 __typeof__(backend_open) __real_backend_open, __wrap_backend_open;
 __typeof__(backend_multiply) __real_backend_multiply, __wrap_backend_multiply;
+__typeof__(backend_slab_create) __real_backend_slab_create, __wrap_backend_slab_create;
 
 // The harness puts the socket for notifications in the daemon's folder.
 static const char *in_folder(const char *name)
 {
-    static char path[256];
+    static _Thread_local char path[256];
     char socket[128];
     snprintf(socket, sizeof socket, "%s", getenv("NOTIFY_SOCKET"));
     snprintf(path, sizeof path, "%s/%s", dirname(socket), name);
@@ -35,6 +36,14 @@ struct backend *__wrap_backend_open(unsigned ordinal, struct error *error)
         return __real_backend_open(ordinal, error);
     error_set(error, GEMMD_DEVICE_ERROR, "the test has broken the device");
     return NULL;
+}
+
+bool __wrap_backend_slab_create(struct backend *backend, uint64_t size, struct slab *slab,
+                                int *descriptor, struct error *error)
+{
+    if (access(in_folder(MISCHIEF_CROWDED), F_OK) != 0)
+        return __real_backend_slab_create(backend, size, slab, descriptor, error);
+    return error_set(error, GEMMD_OUT_OF_MEMORY, "the test has taken the device's memory");
 }
 
 static bool should_fault(double alpha)

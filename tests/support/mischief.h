@@ -1,5 +1,5 @@
-// How a test makes the mischievous worker misbehave. That is the real worker, with two calls of its
-// back end wrapped by the linker; no installed program has any of it.
+// How a test makes the mischievous worker misbehave. That is the real worker, with three calls of
+// its back end wrapped by the linker; no installed program has any of it.
 #pragma once
 
 #include <stdint.h>
@@ -17,6 +17,8 @@ enum mischief {
 
 // While a file of this name is in the daemon's folder, no worker can start.
 #define MISCHIEF_BROKEN "broken"
+// While this one is, the device has no memory for another slab, as if others had taken it.
+#define MISCHIEF_CROWDED "crowded"
 
 struct backend;
 
