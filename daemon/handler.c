@@ -13,6 +13,10 @@
 #include "service.h"
 #include "status.h"
 
+enum {
+    MOST_EARLY_PINS = 8, // beyond so many unanswered orders, a buffer is pinned by its first job
+};
+
 static bool greet(struct connection *connection, const struct request *request, struct error *error)
 {
     struct service *service = connection->service;
@@ -80,8 +84,9 @@ static bool attach(struct connection *connection, const struct request *request,
         return false;
     *descriptor = -1;
     bool granted = handler_grant(connection, request->id, buffer, error);
-    if (granted && connection->home->state == DEVICE_READY)
-        memory_prepare(buffer->host, connection->home, error);
+    struct device *home = connection->home;
+    if (granted && home->state == DEVICE_READY && home->supervisor.memory_orders < MOST_EARLY_PINS)
+        memory_prepare(buffer->host, home, error);
     buffer_release(buffer);
     return granted;
 }

@@ -125,6 +125,24 @@ static bool take_effect(struct job *job, uint64_t now_ns, struct error *error)
     return true;
 }
 
+static void spoil_if_alias(struct buffer *buffer, const struct buffer *output)
+{
+    if (buffer && buffer->identity == output->identity)
+        buffer->spoiled = true;
+}
+
+// One memfd may have several handles, and a later job may hold one that has since been freed.
+static void spoil_aliases(const struct job *job, const struct buffer *output)
+{
+    const struct handles *handles = &job->connection->handles;
+    for (size_t i = 0; i < handles->count; i++)
+        spoil_if_alias(handles->entries[i].buffer, output);
+    while ((job = TAILQ_NEXT(job, link))) {
+        for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+            spoil_if_alias(job->buffers[operand], output);
+    }
+}
+
 // A buffer that the job itself made may hold what another client left, which no `clear` may reveal.
 static void spoil_output(const struct job *job)
 {
@@ -132,7 +150,9 @@ static void spoil_output(const struct job *job)
     if (!output || job->op == OP_EXPLAIN)
         return;
     output->spoiled = true;
-    output->ruined = job->op == OP_ALLOCATE || job->op == OP_PUBLISH;
+    output->ruined |= job->op == OP_ALLOCATE || job->op == OP_PUBLISH;
+    if (output->host)
+        spoil_aliases(job, output);
 }
 
 void settlement_settle(struct job *job)

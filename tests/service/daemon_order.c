@@ -1,6 +1,11 @@
 // A connection is a stream: order, spoiled outputs, names, and what clients leave behind.
 #include <criterion/criterion.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include "support/footprint.h"
 #include "support/raw.h"
@@ -114,6 +119,54 @@ Test(order, new_buffers_hold_nothing_of_old_ones)
     stop();
 }
 
+// The copy that an exportable matrix is published as has a handle before it has zeroed memory.
+Test(order, a_copy_whose_publishing_failed_can_never_be_read)
+{
+    connect_to(daemon_start(NULL));
+    struct raw_matrix x = raw_device(&client, 4, 4, 1), exported = x, copy = x;
+    struct request allocate = raw_request(OP_ALLOCATE), cancel = raw_request(OP_CANCEL);
+    allocate.layout = x.spec.layout;
+    allocate.exportable = true;
+    exported.spec.buffer = RAW_OK(raw_call(&client, allocate))->reply.buffer;
+    pid_t worker = raw_await_worker(&client);
+
+    kill(worker, SIGSTOP);
+    raw_queue(&client, raw_gemm(x, x, RAW_CHUNKS), -1);
+    cancel.target = raw_queue(&client, raw_about(OP_PUBLISH, exported, "w"), -1);
+    copy.spec.buffer = RAW_OK(raw_call(&client, raw_about(OP_OPEN, RAW_CHUNKS, "w")))->reply.buffer;
+    raw_queue(&client, cancel, -1);
+    uint64_t write = raw_queue(&client, raw_copy(copy, x), -1);
+    RAW_EXPECT(raw_await(&client, cancel.target), GEMMD_CANCELLED, "");
+    raw_await_status(&client, "jobs.active", 3);
+    kill(worker, SIGCONT);
+
+    RAW_EXPECT(raw_await(&client, write), GEMMD_SPOILED, "");
+    RAW_OK(raw_call(&client, raw_about(OP_CLEAR, copy, NULL)));
+    RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, copy)), GEMMD_SPOILED, "");
+    stop();
+}
+
+Test(order, a_failed_job_spoils_its_memfd_under_every_handle)
+{
+    connect_to(daemon_start(NULL));
+    struct raw_matrix x = raw_host(&client, 4, 4, 1), aliases[] = {x, x, x};
+    struct request attach = raw_request(OP_ATTACH);
+    attach.size = 4096;
+    int memfd = raw_memfd(attach.size, F_SEAL_SHRINK);
+    for (size_t i = 0; i < 3; i++)
+        aliases[i].spec.buffer =
+            RAW_OK(raw_await(&client, raw_queue(&client, attach, memfd)))->reply.buffer;
+    close(memfd);
+
+    raw_queue(&client, raw_gemm(x, raw_inline(3, 4, 1), aliases[0]), -1);
+    uint64_t freed = raw_queue(&client, raw_gemm(aliases[1], x, RAW_CHUNKS), -1);
+    raw_queue(&client, raw_about(OP_FREE, aliases[1], NULL), -1);
+    RAW_EXPECT(raw_await(&client, freed), GEMMD_SPOILED, "a:");
+    RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, aliases[2])), GEMMD_SPOILED, "from:");
+    cr_assert(raw_holds(&client, x, 1));
+    stop();
+}
+
 Test(order, a_buffer_outlives_its_handle_and_its_owner_while_a_job_uses_it)
 {
     connect_to(daemon_start(NULL));
@@ -139,6 +192,39 @@ Test(order, a_buffer_outlives_its_handle_and_its_owner_while_a_job_uses_it)
     raw_await_status(&client, "pool.used_bytes", 0);
     raw_await_status(&client, "host.pinned_bytes", 0);
     cr_assert(output.values[15] == 4 && dropped.values[15] == 0);
+    stop();
+}
+
+static void attach_and_free(int memfd)
+{
+    struct request attach = raw_request(OP_ATTACH), release = raw_request(OP_FREE);
+    attach.size = 1;
+    release.buffer = RAW_OK(raw_await(&client, raw_queue(&client, attach, memfd)))->reply.buffer;
+    RAW_OK(raw_call(&client, release));
+    close(memfd);
+}
+
+// Everyone's new buffers would wait while those that are long gone are pinned. A lock lasts as long
+// as anyone has the descriptor that took it, so it shows whether one is on its way to the worker.
+Test(order, buffers_that_come_and_go_faster_than_they_are_pinned_do_not_pile_up)
+{
+    connect_to(daemon_start(NULL));
+    pid_t worker = raw_await_worker(&client);
+    kill(worker, SIGSTOP);
+    for (int i = 0; i < 100; i++)
+        attach_and_free(raw_memfd(1, F_SEAL_SHRINK));
+    int memfd = raw_memfd(1, F_SEAL_SHRINK);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", memfd);
+    int watcher = open(path, O_RDWR | O_CLOEXEC);
+    cr_assert(watcher >= 0 && flock(memfd, LOCK_EX) == 0 && flock(watcher, LOCK_EX | LOCK_NB) != 0);
+    attach_and_free(memfd);
+    for (int waited = 0; flock(watcher, LOCK_EX | LOCK_NB) != 0; waited++) {
+        cr_assert_lt(waited, DAEMON_PATIENCE_MS, "the freed buffer is still held");
+        poll(NULL, 0, 1);
+    }
+    close(watcher);
+    kill(worker, SIGCONT);
     stop();
 }
 
