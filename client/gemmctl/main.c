@@ -1,8 +1,10 @@
 // gemmctl, the command-line client: finds the subcommand, and turns how it ended into a message and
 // an exit status.
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "command.h"
 #include "formats/escape.h"
@@ -131,8 +133,19 @@ static int dispatch(int argc, char **argv)
     return EXIT_SUCCESS;
 }
 
+// Else the socket would take a closed stream's number, and be sent what is printed. The stand-in is
+// opened the wrong way, so that using it still fails.
+static void reserve_standard_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) {
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", (stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
+    }
+}
+
 int main(int argc, char **argv)
 {
+    reserve_standard_streams();
     int status = dispatch(argc, argv);
     if (status == EXIT_SUCCESS && (fflush(stdout) != 0 || ferror(stdout))) {
         perror("gemmctl: standard output: cannot write");

@@ -266,6 +266,12 @@ def test_status_and_metrics_count_a_job(start_daemon, tmp_path):
     assert [value for name, value in samples.items() if "worker_ready" in name] == [1]
 
 
+def test_a_closed_standard_output_is_a_failure(gemmctl):
+    name = gemmctl.write("2\n")
+    message = gemmctl.fails("submit", name, name, preexec_fn=lambda: os.close(1))
+    assert "standard output: cannot write" in message
+
+
 def test_a_failed_write_leaves_the_old_file_and_no_other(gemmctl):
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
