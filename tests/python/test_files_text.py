@@ -59,6 +59,9 @@ REPORTED = {
     "write.table": ('"V1" "V2" "V3"\n"1" 1.5 2 -3\n"2" 4 0.05 6\n', ["header", "row names"]),
     "write.table, numeric names": ('"7" "8" "9"\n"5" 1.5 2 -3\n"3" 4 0.05 6\n', ["header"]),
     "write.table, no header": ('"1" 1.5 2 -3\n"2" 4 0.05 6\n', ["row names"]),
+    "index of two levels": (",,x,y,z\na,0,1.5,2,-3\na,1,4,0.05,6\n", ["columns 1 to 2"]),
+    "index saved twice": (",Unnamed: 0,x,y,z\n0,0,1.5,2,-3\n1,1,4,0.05,6\n", ["columns 1 to 2"]),
+    "comment for a first row": (",x,y,z\n%a,7,8,9\nb,1.5,2,-3\nc,4,0.05,6\n", ["2 as a comment"]),
     "total": ("a,1.5,2,-3\nTotal,4,0.05,6\n", ["line 2 ('Total') is read as a row"]),
     "delimiters at the ends": (PLAIN.replace("\n", ",\n"), ["from column 4"]),
 }
@@ -70,6 +73,7 @@ SETTLED = {
     "header of years": ("land,2020,2021,2022\na,1.5,2,-3\nb,4,0.05,6\n", "line 1", ["--header"]),
     "dashes for units": ("x,y,z\n-,-,-\n" + PLAIN, "line 2, column 1", ["--header"]),
     "empty corner": (",7,9,8\n5,1.5,2,-3\n3,4,0.05,6\n", "line 1", ["--header"]),
+    "header of two levels": (",a,a,b\n,0,1,0\n0,1.5,2,-3\n1,4,0.05,6\n", "line 2", ["--header"]),
     "index": ("id,x,y,z\n1,1.5,2,-3\n2,4,0.05,6\n", "line 2, column 1", ["--row-names"]),
     "short header": ("x,y,z\n7,1.5,2,-3\n9,4,0.05,6\n", "line 2, column 1", ["--row-names"]),
     "mixed names": ("7,1.5,2,-3\nb,4,0.05,6\n", "line 2, column 1", ["--row-names"]),
@@ -81,6 +85,8 @@ REFUSED = {
     "short first row": ("1,2\n3,4,5\n6,7,8\n", "line 2, column 3"),
     "short named row": ("a,1\nb,2,3\nc,4,5\n", "line 2, column 3"),
     "lone numbers below": ("1,2\n3\n4\n", "line 1, column 1: '1,2' may be one number"),
+    "decimal commas alone": ("1,5\n2,05\n", "line 2 ('2,05') may be one number or two"),
+    "negative decimal comma": ("-0,25\n1,5\n", "--decimal comma or --delimiter comma"),
     "word": ("1,2\r\n3,four\r\n", "line 2, column 2: 'four' is not a number"),
     "word in the first row": ("1,two\n3,4\n", "line 1, column 2: 'two'"),
     "word in the corner": ("one,2\n3,4\n", "line 1, column 1: 'one'"),
@@ -160,6 +166,12 @@ def test_a_faulty_table_is_refused_with_its_place(gemmctl, form):
         ("0,1,2\n3,4,5\n", [], [[0, 1, 2], [3, 4, 5]]),
         ("x,y\n1,5\n2,6\n", [], [[1, 5], [2, 6]]),
         ("1,5\n2\n", ["--decimal", "comma"], [[1.5], [2]]),
+        ("1,5\n2,05\n", ["--decimal", "comma"], [[1.5], [2.05]]),
+        ("1,5\n2,05\n", ["--delimiter", "comma"], [[1, 5], [2, 5]]),
+        ("year,month\n2024,05\n", [], [[2024, 5]]),
+        ("1,0\n0,1\n", [], [[1, 0], [0, 1]]),
+        (",,x\na,1,2\nb,3,4\n", ["--row-names"], [[1, 2], [3, 4]]),
+        (",x\n,1\nb,2\n", ["--row-names"], [[1], [2]]),
         ("1,234\t5\n", ["--decimal", "comma"], [[1.234, 5]]),
         ("1,234\t5,678,000.5\n", ["--decimal", "point"], [[1234, 5678000.5]]),
         ("1.234,5;1 000\n", ["--decimal", "comma"], [[1234.5, 1000]]),
@@ -190,6 +202,17 @@ def test_a_column_that_may_be_an_index_is_pointed_out(gemmctl):
     pd.DataFrame(M).to_csv(gemmctl.folder / "frame", header=False)
     assert "--row-names" in gemmctl.read("frame")[1]
     assert_same(gemmctl.read("frame", "--row-names")[0], M)
+
+
+def test_a_row_that_may_be_a_header_is_pointed_out(gemmctl):
+    pd.DataFrame(M, columns=[400, 450, 500]).to_csv(gemmctl.folder / "frame", index=False)
+    assert "--header" in gemmctl.read("frame")[1]
+    assert_same(gemmctl.read("frame", "--header")[0], M)
+
+
+def test_commas_that_may_be_decimal_are_pointed_out(gemmctl):
+    assert "--decimal comma" in gemmctl.read(gemmctl.write('"V1"\n1,5\n2,25\n'))[1]
+    assert_same(gemmctl.read("input", "--decimal", "comma")[0], np.array([[1.5], [2.25]]))
 
 
 def test_an_override_can_be_limited_to_one_operand(gemmctl):
@@ -229,7 +252,13 @@ def test_a_missing_value_of_pandas_is_never_zero(gemmctl):
 
 
 @pytest.mark.parametrize(
-    "values", [awkward_values(), M + 1j * M[::-1], np.array([[0, 1], [0.5, 1.5]])]
+    "values",
+    [
+        awkward_values(),
+        M + 1j * M[::-1],
+        np.array([[0, 1], [0.5, 1.5]]),
+        np.array([[-0.0, 1], [2, 3]]),
+    ],
 )
 def test_text_goes_to_numpy_and_scipy_and_back_exactly(gemmctl, values):
     np.savetxt(gemmctl.folder / "saved", values, header="made by NumPy")

@@ -1,5 +1,6 @@
 #include "layout.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "survey.h"
@@ -95,6 +96,18 @@ static bool is_preamble(const struct split *split, const struct row_summary *row
     return is_prose && names >= numbers && row->cells != split->width;
 }
 
+// Whether the first row alone is made of integers, as a header of years or of channels is.
+static bool first_row_stands_out(const struct split *split)
+{
+    const struct row_summary *first = split->body;
+    for (const struct row_summary *row = first + 1; row < split->end; row++) {
+        if (row->integers > 0)
+            return false;
+    }
+    return first->cells > 1 && first->integers == first->cells - 1 &&
+           (first->first_kind == CELL_NAME || first->first_value.spelling.is_integer);
+}
+
 // A first row that holds numbers, and yet may be the header.
 static bool judge_first_row(const struct split *split, bool *is_header)
 {
@@ -108,7 +121,7 @@ static bool judge_first_row(const struct split *split, bool *is_header)
     bool all_quoted =
         row->first_is_quoted && row->quoted == row->cells - 1 && next->quoted < next->numbers;
     bool next_has_integers = next->integers > 0 || next->first_value.spelling.is_integer;
-    bool in_doubt = all_quoted;
+    bool in_doubt = all_quoted, stands_out = first_row_stands_out(split);
 
     if (row->first_kind == CELL_EMPTY && !below.empty) {
         // pandas and R leave the corner above the row names empty.
@@ -122,12 +135,12 @@ static bool judge_first_row(const struct split *split, bool *is_header)
                (row->cells == 1 || (row->counts_up && row->second == 1))) {
         // 0,1,2 is what pandas calls columns that have no names. It writes no float as an integer.
         in_doubt |= !next_has_integers && row->cells > 1;
-        if (!in_doubt && (row->cells > 1 || !next_has_integers))
-            source_notice(source,
-                          "line %" PRIu64 " is read as numbers; if it is a header, give "
-                          "--header",
-                          row->start.line);
+        stands_out = row->cells > 1 || !next_has_integers;
     }
+    if (stands_out && !in_doubt && !*is_header && survey_row_is_numeric(row))
+        source_notice(source,
+                      "line %" PRIu64 " is read as numbers; if it is a header, give --header",
+                      row->start.line);
     if (in_doubt && !*is_header)
         return source_refuse(source,
                              "line %" PRIu64 " ('%.*s') may be a header or a row of the matrix%s; "
@@ -144,6 +157,27 @@ static bool has_full_header(const struct split *split)
            (split->header->filled > 1 || split->width == 1);
 }
 
+// pandas gives each level of the columns' names a line of its own, with the corner left empty.
+static bool skip_further_headers(struct split *split)
+{
+    const struct read_options *options = &split->source->options;
+    const struct row_summary *named = split->body;
+    while (named < split->end && named->unnamed > 0 && named->filled > 0)
+        named++;
+    if (split->header->unnamed == 0 || named == split->body || named == split->end)
+        return true;
+    if (options->header == CHOICE_YES) {
+        split->body = named;
+        split->header = named - 1;
+    }
+    return options->header == CHOICE_YES || options->row_names != CHOICE_GUESS ||
+           source_refuse(split->source,
+                         "line %" PRIu64 " ('%.*s') may be more of the header, or a row with no "
+                         "name; give --header, or --row-names to keep it",
+                         split->body->start.line, quoted_length(split->body),
+                         split->body->start.at);
+}
+
 static bool skip_preamble(struct split *split)
 {
     enum choice choice = split->source->options.header;
@@ -154,8 +188,10 @@ static bool skip_preamble(struct split *split)
             break;
         split->header = split->body;
     }
-    if (split->body == split->end || choice == CHOICE_NO || has_full_header(split))
+    if (split->body == split->end || choice == CHOICE_NO)
         return true;
+    if (has_full_header(split))
+        return skip_further_headers(split);
 
     bool is_header = choice == CHOICE_YES;
     if (is_header && split->header && split->header->cells + 1 == split->width)
@@ -188,8 +224,7 @@ static bool judge_first_column(const struct split *split, bool *row_names)
     bool is_sure = is_full || is_short;
     bool in_doubt = false;
 
-    if (is_full &&
-        (header->first_kind == CELL_EMPTY || text_equals(header->first.text, "Unnamed: 0"))) {
+    if (is_full && header->unnamed > 0) {
         *row_names = true;
     } else if (column.named || column.quoted) {
         *row_names = is_sure || (column.named ? body + 1 < split->end : column.counts_up);
@@ -216,6 +251,45 @@ static bool judge_first_column(const struct split *split, bool *row_names)
     return true;
 }
 
+// pandas writes a column for each level of an index, and one more each time it saves a file again.
+static uint64_t count_row_names(const struct split *split)
+{
+    const struct row_summary *header = split->header;
+    bool has_levels = split->source->options.row_names == CHOICE_GUESS && has_full_header(split) &&
+                      header->unnamed > 1 && header->filled == header->cells &&
+                      header->unnamed < header->cells && header->cells == split->body->cells;
+    return has_levels ? header->unnamed : 1;
+}
+
+// One column with decimal commas is also two columns of integers. Nobody writes those as 2,05 or
+// -0,25, and under one heading they are at least suspect.
+static bool judge_lone_commas(const struct split *split)
+{
+    const struct source *source = split->source;
+    if (split->survey->delimiter != ',' || source->options.delimiter || source->options.decimal ||
+        has_full_header(split))
+        return true;
+    const struct row_summary *odd = NULL;
+    for (const struct row_summary *row = split->body; row < split->end; row++) {
+        const char *whole = row->first.text.start, *comma = row->first.text.end;
+        if (row->cells != 2 || !row->second_is_digits || !row->first_value.spelling.is_integer)
+            return true;
+        bool is_padded =
+            comma[1] == '0' && comma + 2 < row->start.end && isdigit((unsigned char)comma[2]);
+        if (!odd && (is_padded || (comma - whole == 2 && whole[0] == '-' && whole[1] == '0')))
+            odd = row;
+    }
+    if (odd)
+        return source_refuse(source,
+                             "line %" PRIu64 " ('%.*s') may be one number or two; give --decimal "
+                             "comma or --delimiter comma",
+                             odd->start.line, quoted_length(odd), odd->start.at);
+    if (split->header && split->header->cells == 1)
+        source_notice(source, "each line is read as two numbers; if the commas are decimal, give "
+                              "--decimal comma");
+    return true;
+}
+
 // Delimiters that end every row, under no heading, do not start cells.
 static uint64_t count_cells(const struct split *split)
 {
@@ -231,17 +305,22 @@ static uint64_t count_cells(const struct split *split)
     return filled;
 }
 
-static void report_dropped(const struct split *split, bool row_names)
+static void report_dropped(const struct split *split, uint64_t row_names)
 {
     for (const struct row_summary *row = split->survey->rows; row < split->body; row++) {
-        bool is_header = row == split->header && (has_full_header(split) || row_names);
+        bool is_header = row == split->header && (has_full_header(split) || row_names > 0);
         source_notice(split->source, "dropped line %" PRIu64 " as %s: '%.*s'", row->start.line,
                       is_header     ? "the header"
                       : row->filled ? "a title"
                                     : "empty",
                       quoted_length(row), row->start.at);
     }
-    if (row_names)
+    if (row_names > 1)
+        source_notice(split->source,
+                      "dropped columns 1 to %" PRIu64 " as row names, since they have no headings; "
+                      "--row-names drops only the first",
+                      row_names);
+    if (row_names == 1)
         source_notice(split->source, "dropped column 1 as row names, the first being '%.*s'",
                       text_quoted_length(split->body->first.text), split->body->first.text.start);
 }
@@ -266,15 +345,21 @@ bool layout_find(struct layout *layout, struct text text, const struct source *s
                              split.end[-1].start.line, quoted_length(split.end - 1),
                              split.end[-1].start.at);
 
-    bool row_names = source->options.row_names == CHOICE_YES;
+    bool has_names = source->options.row_names == CHOICE_YES;
     if (source->options.row_names == CHOICE_GUESS && split.body->cells > 1 &&
-        !judge_first_column(&split, &row_names))
+        !judge_first_column(&split, &has_names))
         return false;
+    if (!has_names && !judge_lone_commas(&split))
+        return false;
+    uint64_t row_names = has_names ? count_row_names(&split) : 0;
     report_dropped(&split, row_names);
     *layout = (struct layout){.start = split.body->start,
                               .cells = count_cells(&split),
                               .row_names = row_names,
                               .may_start_with_header =
                                   !has_full_header(&split) || !has_number(split.body)};
+    // A comment above the header is no row.
+    if (!split.header || layout->start.rowlike_comment < split.header->start.line)
+        layout->start.rowlike_comment = 0;
     return true;
 }

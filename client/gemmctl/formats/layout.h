@@ -5,9 +5,9 @@
 #include "scanner.h"
 
 struct layout {
-    struct scanner start; // at the first row of numbers
-    uint64_t cells;       // in a row, with its name and without a delimiter that only ends it
-    bool row_names;
+    struct scanner start;       // at the first row of numbers
+    uint64_t cells;             // in a row, with its name and without a delimiter that only ends it
+    uint64_t row_names;         // how many cells name a row
     bool may_start_with_header; // --header would drop that first row
 };
 

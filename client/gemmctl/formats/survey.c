@@ -1,5 +1,6 @@
 #include "survey.h"
 
+#include <ctype.h>
 #include <string.h>
 
 enum {
@@ -20,6 +21,8 @@ static void add_cell(struct row_summary *row, struct cell cell, char decimal)
     uint64_t column = row->cells++;
     if (kind != CELL_EMPTY)
         row->filled = row->cells;
+    if (row->unnamed == column && (kind == CELL_EMPTY || text_starts_with(cell.text, "Unnamed: 0")))
+        row->unnamed++;
     if (column == 0) {
         row->first = cell;
         row->first_kind = kind;
@@ -34,8 +37,11 @@ static void add_cell(struct row_summary *row, struct cell cell, char decimal)
     row->names += kind == CELL_NAME;
     row->garbled += kind == CELL_GARBLED;
     row->quoted += is_quoted_name(cell);
-    if (column == 1)
+    if (column == 1) {
         row->second = value.parts[0];
+        row->second_is_digits = is_integer && isdigit((unsigned char)*cell.text.start) &&
+                                cell.text.start == row->first.text.end + 1;
+    }
     row->counts_up = is_integer && (column == 1 || row->counts_up) &&
                      value.parts[0] == row->second + (double)(column - 1);
 }

@@ -12,13 +12,15 @@ struct row_summary {
     struct scanner start;
     uint64_t cells;
     uint64_t filled;  // cells up to the last one that is not empty
+    uint64_t unnamed; // leading cells that are empty, or pandas's "Unnamed: 0"
     uint64_t numbers; // this and the next four count all cells but the first
     uint64_t integers;
     uint64_t names;
     uint64_t garbled;
-    uint64_t quoted; // without a comma, which alone would explain the quotes
-    bool counts_up;  // those cells are integers, each one more than the last
-    double second;   // the value of the first of them
+    uint64_t quoted;       // without a comma, which alone would explain the quotes
+    bool counts_up;        // those cells are integers, each one more than the last
+    double second;         // the value of the first of them
+    bool second_is_digits; // it is digits alone, straight after the delimiter
 
     struct cell first;
     enum cell_kind first_kind;

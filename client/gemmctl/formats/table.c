@@ -148,7 +148,8 @@ static void read_plain_cells(struct reader *reader)
 {
     struct scanner *scanner = &reader->scanner;
     char decimal = reader->mark == ',' ? ',' : '.';
-    if (!scanner->in_row || reader->is_complex || decimal == scanner->delimiter)
+    if (!scanner->in_row || reader->is_complex || decimal == scanner->delimiter ||
+        reader->place.column < reader->layout.row_names)
         return;
     while (reader->place.column + 1 < reader->layout.cells && reader->count < reader->capacity) {
         double *value = &reader->values[reader->count];
@@ -188,7 +189,7 @@ static bool read_row(struct reader *reader)
         bool is_beyond = ++place->column > layout->cells;
         if (!is_beyond || !cell_is_empty(cell))
             cells = place->column;
-        if (place->column == 1 && layout->row_names)
+        if (place->column == 1 && layout->row_names > 0)
             reader->last_name = (struct place){place->line, 1, cell.text};
         if (!is_beyond && place->column > layout->row_names && !read_cell(reader, cell))
             return false;
@@ -239,7 +240,7 @@ static bool read_rows(struct reader *reader)
         source_notice(source,
                       "dropped the empty rows from line %" PRIu64 "; --empty-as-nan keeps them",
                       reader->empty_line);
-    if (reader->layout.row_names && reader->scanner.rowlike_comment > reader->layout.start.line)
+    if (reader->layout.row_names > 0 && reader->scanner.rowlike_comment)
         source_notice(source,
                       "dropped line %" PRIu64 " as a comment; if it is a row, put its name "
                       "in quotes",
@@ -308,7 +309,6 @@ bool table_read(struct matrix *matrix, struct text text, const struct source *so
     if (!check_octave(text, source) || !layout_find(&reader.layout, text, source))
         return false;
     reader.scanner = reader.layout.start;
-    reader.scanner.rowlike_comment = 0;
 
     bool ok = read_rows(&reader) && settle_mark(&reader);
     uint64_t size, shape[] = {reader.rows, reader.layout.cells - reader.layout.row_names};
@@ -328,6 +328,9 @@ static void write_element(FILE *stream, const char *element, gemmd_dtype dtype)
     char text[NUMBER_TEXT];
     element_convert(parts, GEMMD_C128, element, dtype, 1);
     fwrite(text, 1, number_format(parts[0], text), stream);
+    // A row such as -0,5 would pass for one number with a decimal comma.
+    if (parts[0] == 0 && signbit(parts[0]))
+        fputs(".0", stream);
     if (dtype_is_complex(dtype)) {
         number_format(parts[1], text);
         fprintf(stream, "%s%sj", text[0] == '-' ? "" : "+", text);
@@ -338,7 +341,8 @@ static void write_element(FILE *stream, const char *element, gemmd_dtype dtype)
 static bool first_row_counts_up(const struct matrix *matrix)
 {
     for (uint64_t col = 0; col < matrix->view.cols; col++) {
-        if (element_load(matrix_at(matrix, 0, 0, col), matrix->view.dtype) != (double)col)
+        double value = element_load(matrix_at(matrix, 0, 0, col), matrix->view.dtype);
+        if (value != (double)col || signbit(value))
             return false;
     }
     return matrix->view.rows > 1 && matrix->type.kind == STORED_FLOAT &&
