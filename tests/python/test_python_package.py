@@ -130,6 +130,22 @@ def test_two_float_types_are_promoted(client):
     assert_same(client.matmul(a, b), a @ b)
 
 
+def test_an_array_is_widened_to_a_matrix_but_never_narrowed(client):
+    a, b = whole(3, 4), whole(4, 2)
+    assert_same(client.matmul(a.astype(np.float32), client.put("wide", b)), a @ b)
+    with pytest.raises(gemmd.InvalidArgumentError, match="a is f64 and b is f32"):
+        client.matmul(a, client.put("wide", b.astype(np.float32)))
+    client.remove("wide")
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, BF16, np.complex64])
+@pytest.mark.parametrize("addend", [np.float64, np.float32, int])
+def test_c_and_the_bias_take_the_type_of_the_sums(client, dtype, addend):
+    a, b, c, v = whole(3, 4), whole(4, 2), whole(3, 2), whole(2)
+    d = client.matmul(a.astype(dtype), b.astype(dtype), c=c.astype(addend), bias=v.astype(addend))
+    assert_same(d, (a @ b + c + v).astype(dtype))
+
+
 def test_the_whole_product(client):
     a, b, c, bias = whole(6, 4), whole(4, 5), whole(6, 5), whole(5)
     d = client.matmul(a, b, alpha=2, beta=-3, c=c, bias=bias, activation="relu")
@@ -241,6 +257,7 @@ def test_an_exportable_matrix_is_wrapped_in_place(client):
         ({"a": 3.0}, "a: it must have 1 to 3 axes, not 0"),
         ({"a": np.ma.masked_equal(np.eye(2), 0)}, "a: gemmd would ignore the mask"),
         ({"a": Tensor(np.eye(2), (_dlpack.CUDA, 0))}, "a: the tensor is not on the CPU"),
+        ({"bias": np.ones(2, complex)}, "bias: with f64 inputs it must be f64, not c128"),
         ({"bias": np.ones(3)}, "bias: it must be one vector of 2 values"),
         ({"out": np.broadcast_to(0.0, (2, 2))}, "out: it must be a Matrix or a writable"),
         ({"out": np.ones((3, 2))}, "d: it is 3x2"),
@@ -301,6 +318,16 @@ def test_a_wait_releases_the_gil_and_a_timeout_leaves_the_job_running(stalled):
     assert not future.done()
     threading.Timer(0.05, resume).start()
     assert_same(future.result(), np.eye(2))
+
+
+@pytest.mark.parametrize("role", ["a", "c"])
+def test_an_input_is_converted_only_after_the_job_that_writes_it(stalled, role):
+    client, resume = stalled
+    a, between = whole(3, 3).astype(np.float32), np.zeros((3, 3), np.float32)
+    client.submit(a, np.eye(3, dtype=np.float32), out=between)
+    threading.Timer(0.05, resume).start()
+    operands = {"a": np.zeros((3, 3)), "b": np.eye(3), role: between}
+    assert_same(client.submit(**operands).result(), a.astype(np.float64))
 
 
 def test_ctrl_c_cancels_the_job(stalled):

@@ -121,7 +121,7 @@ class Client:
     def copy(self, to: Any, source: Any) -> None:
         """Copies between matrices and arrays of one type and shape."""
         connection = self._open_connection()
-        views, job = Views(connection), c_void_p()
+        views, job = Views(connection, self._await_writers), c_void_p()
         to_view = views.writing(as_output(to, "to"), "to")
         source_view = views.reading(as_input(source, "source"), "source")
         future = Future(job, None, views.in_use)
@@ -189,12 +189,19 @@ class Client:
             raise InvalidArgumentError("the client is closed")
         return connection
 
+    def _await_writers(self, array: Array) -> None:
+        """The library keeps a chain of jobs in order, but knows nothing of a copy made here."""
+        for future in self._started.copy():
+            if future._writes is not None and np.may_share_memory(future._writes, array):
+                future._wait()
+
     def _start_product(self, a: Any, b: Any, out: Any, options: Options) -> Future[Any]:
         connection = self._open_connection()
-        views, job = Views(connection), c_void_p()
+        views, job = Views(connection, self._await_writers), c_void_p()
         product, d = _product.describe(views, a, b, out, options)
         # The future comes first: Ctrl-C must not find a job whose operands nothing holds.
-        future = Future(job, d if out is None else out, views.in_use)
+        writes = d if isinstance(d, np.ndarray) else None
+        future = Future(job, d if out is None else out, views.in_use, writes)
         lib.gemmd_submit(connection.handle, byref(product), byref(job))
         return future
 

@@ -36,6 +36,16 @@ def default_output(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.int32) if dtype == np.int8 else dtype
 
 
+def addend_for(inputs: np.dtype[Any], own: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which C or a bias is added: that of the sums, unless its own serves as well."""
+    if inputs in (np.float16, BFLOAT16, E4M3, E5M2):
+        if own in (np.float16, BFLOAT16):
+            return own
+        inputs = np.dtype(np.float32)
+    is_convertible = np.issubdtype(inputs, np.inexact) and np.can_cast(own, inputs, "same_kind")
+    return inputs.newbyteorder("=") if is_convertible else own
+
+
 def common_inputs(a: np.dtype[Any], b: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any]]:
     """Promotes two of NumPy's own float or complex types, and leaves any others as they are."""
     if np.issubdtype(a, np.inexact) and np.issubdtype(b, np.inexact):

@@ -6,6 +6,7 @@ import time
 from ctypes import c_void_p
 from typing import Generic, TypeVar
 
+from ._dtypes import Array
 from ._errors import Error
 from ._handles import release_with
 from ._library import lib
@@ -26,10 +27,13 @@ def _abandon(job: c_void_p, _in_use: list[object]) -> None:
 class Future(Generic[T_co]):
     """The result of Client.submit. Any thread may use it."""
 
-    def __init__(self, job: c_void_p, value: T_co, in_use: list[object]) -> None:
+    def __init__(
+        self, job: c_void_p, value: T_co, in_use: list[object], writes: Array | None = None
+    ) -> None:
         self._job = job
         self._value = value
         self._in_use = in_use
+        self._writes = writes
         self._error: Error | None = None
         self._waiter = threading.Lock()  # held by the one thread that may release the job
         self._releasing = threading.Lock()  # keeps cancel away from a job that is being released

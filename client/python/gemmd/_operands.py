@@ -1,5 +1,6 @@
 """From whatever the caller passes to a gemmd_view, copying only what gemmd cannot address."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -44,12 +45,21 @@ def as_output(value: Any, name: str) -> Operand:
 class Views:
     """Makes the views of one job, and lists in `in_use` what they point into."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, await_writers: Callable[[Array], None]) -> None:
         self._connection = connection
+        self._await_writers = await_writers
         self.in_use: list[object] = [connection]
+
+    def converted(self, operand: Operand, dtype: np.dtype[Any]) -> Operand:
+        """An array as `dtype`. A matrix stays as it is, for the daemon to judge."""
+        if isinstance(operand, Matrix) or operand.dtype == dtype:
+            return operand
+        self._await_writers(operand)
+        return operand.astype(dtype)
 
     def reading(self, operand: Operand, name: str) -> View:
         if isinstance(operand, np.ndarray) and operand.itemsize and not _is_addressable(operand):
+            self._await_writers(operand)
             operand = operand.astype(operand.dtype.newbyteorder("="), order="C")
         return self.writing(operand, name)
 

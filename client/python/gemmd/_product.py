@@ -63,11 +63,16 @@ def _settings(options: Options) -> _library.Product:
     )
 
 
-def _promoted(a: Operand, b: Operand) -> tuple[Operand, Operand]:
-    if isinstance(a, Matrix) or isinstance(b, Matrix):
-        return a, b
+def _promoted(views: Views, a: Operand, b: Operand) -> tuple[Operand, Operand]:
     a_type, b_type = _dtypes.common_inputs(a.dtype, b.dtype)
-    return a.astype(a_type, copy=False), b.astype(b_type, copy=False)
+    if any(isinstance(x, Matrix) and x.dtype != dtype for x, dtype in ((a, a_type), (b, b_type))):
+        return a, b  # A matrix cannot be widened, and the daemon says so.
+    return views.converted(a, a_type), views.converted(b, b_type)
+
+
+def _addend(views: Views, value: Any, name: str, a: Operand) -> Operand:
+    addend = as_input(value, name)
+    return views.converted(addend, _dtypes.addend_for(a.dtype, addend.dtype))
 
 
 def _output(a: Operand, b: Operand, out: Any, out_dtype: DTypeLike | None) -> Operand:
@@ -98,7 +103,7 @@ def describe(
 ) -> tuple[_library.Product, Operand]:
     """The product, and the array or matrix that it writes."""
     product = _settings(options)
-    a, b = _promoted(as_input(a, "a"), as_input(b, "b"))
+    a, b = _promoted(views, as_input(a, "a"), as_input(b, "b"))
     product.a = views.reading(a, "a")
     product.b = views.reading(b, "b")
     if b.ndim == 1:
@@ -107,12 +112,13 @@ def describe(
     d = _output(a, b, out, options.get("out_dtype"))
     product.d = views.writing(_as_result(d, a, b), "out")
     if (c := options.get("c")) is not None:
-        product.c = views.reading(_as_result(as_input(c, "c"), a, b), "c")
+        product.c = views.reading(_as_result(_addend(views, c, "c", a), a, b), "c")
     if (bias := options.get("bias")) is not None:
-        product.bias = views.reading(as_input(bias, "bias"), "bias")
+        product.bias = views.reading(_addend(views, bias, "bias", a), "bias")
     for name in ("scale_a", "scale_b"):
         if (scale := options.get(name)) is not None:
-            if not isinstance(scale := as_input(scale, name), Matrix):
-                scale = np.atleast_1d(scale.astype(np.float32, copy=False))
+            scale = views.converted(as_input(scale, name), np.dtype(np.float32))
+            if not isinstance(scale, Matrix):
+                scale = np.atleast_1d(scale)
             setattr(product, name, views.reading(scale, name))
     return product, d
