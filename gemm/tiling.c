@@ -14,7 +14,12 @@ enum {
     ROUND_SIZE = 256, // cuts fall on multiples of this, unless memory forces smaller ones
     LARGEST_PANEL = 256 << 20,
     MOST_SLOTS = 4096,
-    SAMPLES = 3 * 3 * 3 * 3,
+    LONG_PART_SLICES = 100,      // a part that would take longer is cut along k
+    LONGEST_PART_SLICES = 10000, // and if it cannot be, this is the most that it may take
+    LONGEST_SUM = 1 << 24,  // beyond which k is cut whatever the prediction, which is then poor
+    BATCH_SAMPLES = 16 + 1, // a batch's offsets from 16 bytes repeat after as many matrices
+    EDGE_SAMPLES = 2 + 1,
+    SAMPLES = BATCH_SAMPLES * EDGE_SAMPLES * EDGE_SAMPLES * EDGE_SAMPLES,
     PADDING_ALLOWANCE = 32 << 10, // bytes; beyond them padding may add a quarter to a panel
     ROOMY_DEPTH = 4,              // slots for C and D, so that copies can run ahead and behind
     TIGHT_DEPTH = 2,
@@ -201,15 +206,17 @@ static bool arrange(struct tiling *tiling, uint64_t depth, uint64_t limit)
 }
 
 // Parts differ in shape at the far edges and in alignment from one to the next, so the samples are
-// every combination of the first, second and last along each axis. False if there is no such part.
+// every combination of the first few and the last along each axis. False if there is no such part.
 static bool find_sample(const struct tiling *tiling, unsigned sample, uint64_t *number)
 {
     *number = 0;
-    for (unsigned axis = 0; axis < AXIS_COUNT; axis++, sample /= 3) {
-        uint64_t choice = sample % 3, count = tiling->count[axis];
+    for (unsigned axis = 0; axis < AXIS_COUNT; axis++) {
+        unsigned choices = axis == AXIS_BATCH ? BATCH_SAMPLES : EDGE_SAMPLES;
+        uint64_t choice = sample % choices, count = tiling->count[axis];
         if (choice >= count)
             return false;
-        *number = *number * count + (choice == 2 ? count - 1 : choice);
+        *number = *number * count + (choice == choices - 1 ? count - 1 : choice);
+        sample /= choices;
     }
     return true;
 }
@@ -275,6 +282,28 @@ static bool fit(struct tiling *tiling, const struct tiling_terms *terms, struct 
                      tiling->size[AXIS_K], limit);
 }
 
+// A launch cannot be stopped, so neither a cancel nor another client would get past a long one.
+static bool slice_along_k(struct tiling *tiling, const struct tiling_terms *terms,
+                          struct error *error)
+{
+    double slice_time = tiling_slice_microseconds(terms->device);
+    bool reproducible = tiling->product.reproducible;
+    while (!reproducible && tiling->size[AXIS_K] > ROUND_SIZE &&
+           (tiling->size[AXIS_K] > LONGEST_SUM ||
+            tiling->plan.microseconds > LONG_PART_SLICES * slice_time)) {
+        halve(tiling, AXIS_K);
+        if (!fit(tiling, terms, error))
+            return false;
+    }
+    return tiling->plan.microseconds <= LONGEST_PART_SLICES * slice_time ||
+           error_set(error, GEMMD_UNSUPPORTED,
+                     "%ssums of %" PRIu64 " terms would hold the device for %.0f seconds, and the "
+                     "most is %.0f",
+                     reproducible ? "reproducible: k cannot be cut, and " : "",
+                     tiling->size[AXIS_K], tiling->plan.microseconds / 1e6,
+                     LONGEST_PART_SLICES * slice_time / 1e6);
+}
+
 bool tiling_cut(struct tiling *tiling, const struct product *product,
                 const struct tiling_terms *terms, struct error *error)
 {
@@ -294,7 +323,7 @@ bool tiling_cut(struct tiling *tiling, const struct product *product,
     if (!size_scratch(tiling, terms, UINT64_MAX, error))
         return false;
     slice(tiling, terms);
-    return fit(tiling, terms, error);
+    return fit(tiling, terms, error) && slice_along_k(tiling, terms, error);
 }
 
 void tiling_cut_in_order(struct tiling *tiling, const struct product *product, uint64_t bytes)

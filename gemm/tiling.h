@@ -2,8 +2,9 @@
 // device memory at hand. It is pure: the same product and terms always give the same parts.
 //
 // A tile is a block of D. A part is a tile's product over one stretch of k, which is all of k
-// unless memory is short. An operand on the host is staged: the panel of it that a part needs is
-// copied through a slot of the workspace, one block of device memory that the caller provides.
+// unless memory is short or k very long. An operand on the host is staged: the panel of it that a
+// part needs is copied through a slot of the workspace, one block of device memory that the caller
+// provides.
 #pragma once
 
 #include <stdbool.h>
@@ -64,8 +65,8 @@ struct tiling_part {
 // The longest that a part should take on this device.
 double tiling_slice_microseconds(const struct device_traits *device);
 
-// Takes a validated product whose D is not empty. Fails if the planner refuses it, or with
-// GEMMD_OUT_OF_MEMORY if no cut fits the workspace.
+// Takes a validated product whose D is not empty. Fails if the planner refuses it, if a part would
+// take many seconds, or with GEMMD_OUT_OF_MEMORY if no cut fits the workspace.
 bool tiling_cut(struct tiling *tiling, const struct product *product,
                 const struct tiling_terms *terms, struct error *error);
 

@@ -76,6 +76,26 @@ Test(order, cancel_and_deadlines_answer_without_waiting_for_the_jobs_ahead)
     stop();
 }
 
+// With strides of 0, a few bytes are days of work.
+Test(order, a_product_with_a_very_long_k_lets_others_pass_and_can_be_cancelled)
+{
+    connect_to(daemon_start(NULL));
+    struct raw_matrix a = raw_device(&client, 2, 2, 1), b = a;
+    a.spec.layout.has_strides = b.spec.layout.has_strides = true;
+    a.spec.layout.strides[0] = b.spec.layout.strides[1] = 1;
+    a.spec.layout.shape[1] = b.spec.layout.shape[0] = UINT64_C(1) << 46;
+    struct request cancel = raw_request(OP_CANCEL);
+    cancel.target = raw_send(&client, raw_gemm(a, b, RAW_CHUNKS));
+    raw_await_status(&client, "workers.0.running", 1);
+    struct raw other = raw_connect(&gemmd);
+    raw_check_service(&other);
+    raw_close(&other);
+    RAW_OK(raw_call(&client, cancel));
+    RAW_EXPECT(raw_await(&client, cancel.target), GEMMD_CANCELLED, "");
+    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 0);
+    stop();
+}
+
 Test(order, names_take_effect_in_order_with_no_wait_between)
 {
     connect_to(daemon_start(NULL));
@@ -224,6 +244,7 @@ Test(order, buffers_that_come_and_go_faster_than_they_are_pinned_do_not_pile_up)
         poll(NULL, 0, 1);
     }
     close(watcher);
+    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 0, "only the worker's end freed it");
     kill(worker, SIGCONT);
     stop();
 }

@@ -3,6 +3,7 @@
 
 #include <criterion/criterion.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "support/hopper.h"
 #include "support/seeded.h"
@@ -145,6 +146,43 @@ Test(tiling, a_short_product_is_one_part_and_a_long_one_is_sliced)
     struct tiling sliced = cut(GEMMD_BF16, 16384, 16384, 16384, false, 4096 * MIB);
     cr_assert(sliced.parts >= 8 && sliced.parts <= 32 && sliced.count[AXIS_K] == 1);
     cr_assert_leq(sliced.plan.microseconds, 1.1 * tiling_slice_microseconds(&hopper));
+}
+
+// Strides of 0 let a few bytes stand for any k.
+Test(tiling, no_part_holds_the_device_for_long_however_long_k_is)
+{
+    static const gemmd_dtype dtypes[] = {GEMMD_F32, GEMMD_BF16};
+    terms.workspace_size = 32 * MIB;
+    for (size_t i = 0; i < LENGTH_OF(dtypes); i++) {
+        struct trial trial = trial_make("endless", dtypes[i], 1, 2, 2, 2, "tn");
+        struct product product = product_of(&trial);
+        product.a.cols = product.b.rows = UINT64_C(1) << 46;
+        product.a.col_stride = product.b.row_stride = 0;
+        struct tiling tiling;
+        struct error error;
+        cr_assert(tiling_cut(&tiling, &product, &terms, &error), "%s", error.message);
+        cr_assert_leq(tiling.plan.microseconds, 1e6);
+        product.reproducible = true;
+        product.a.cols = product.b.rows = UINT64_C(1) << (dtypes[i] == GEMMD_F32 ? 46 : 30);
+        cr_assert_not(tiling_cut(&tiling, &product, &terms, &error));
+        cr_assert_not_null(strstr(error.message, "k cannot be cut"), "%s", error.message);
+    }
+}
+
+// Only in the third matrix of the batch are A and B both misaligned.
+Test(tiling, the_scratch_fits_every_alignment_in_a_batch)
+{
+    struct trial trial = trial_make("drifting", GEMMD_E4M3, 17, 8192, 8192, 8192, "nt");
+    struct product product = product_of(&trial);
+    product.route = GEMMD_ROUTE_CUBLASLT;
+    product.a.start++;
+    product.a.batch_stride += 15;
+    product.b.batch_stride++;
+    struct tiling tiling;
+    struct error error;
+    terms.workspace_size = 4096 * MIB;
+    cr_assert(tiling_cut(&tiling, &product, &terms, &error), "%s", error.message);
+    cr_assert(covers_the_product(&tiling));
 }
 
 Test(tiling, each_input_crosses_the_bus_once_while_one_of_them_fits)
