@@ -1,4 +1,4 @@
-"""Runs the examples of the manual: on each page, its `python` blocks and its `sh` blocks."""
+"""Runs the examples of the manual: on each page, its `python`, `sh` or `c` blocks."""
 
 import os
 import re
@@ -24,3 +24,13 @@ def test_the_examples_run(daemon, tmp_path, page, language):
     before = daemon.completed()
     run(*interpreter, script, env={**daemon.env, "PATH": path}, cwd=tmp_path)
     assert daemon.completed() > before
+
+
+def test_the_c_example_prints_what_it_says(daemon, tmp_path):
+    source = re.findall(r"^```c\n(.*?)^```", (ROOT / "docs/c-api.md").read_text(), re.M | re.S)[0]
+    (tmp_path / "example.c").write_text(source)
+    headers = ["-I", ROOT / "client/lib", "-I", ROOT / "protocol/vocabulary"]
+    library = ["-L", BUILD / "lib", f"-Wl,-rpath,{BUILD / 'lib'}", "-lgemmd"]
+    run("cc", "-Wall", "-Wextra", "-Werror", "example.c", *headers, *library, cwd=tmp_path)
+    printed = run(tmp_path / "a.out", env=daemon.env).stdout
+    assert f"// {', '.join(printed.splitlines())}\n" in source
