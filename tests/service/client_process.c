@@ -81,6 +81,15 @@ static int check_in_child(gemmd_client *inherited, gemmd_buffer *buffer, gemmd_j
     return session_is_product(product->a, product->b, product->d) ? 0 : 4;
 }
 
+Test(process, threads_may_stage_cancel_and_poll_at_once)
+{
+    const char *command[] = {daemon_find("threaded-client"), session.daemon.socket, NULL};
+    int status = daemon_await_exit(daemon_run(&session.daemon, command));
+    if (status != 0)
+        daemon_print_log(&session.daemon);
+    cr_assert_eq(status, 0);
+}
+
 Test(process, a_forked_child_inherits_nothing_and_may_connect_afresh)
 {
     gemmd_disconnect(session.client);
