@@ -234,7 +234,9 @@ static bool judge_first_column(const struct split *split, bool *row_names)
     } else if (is_short && split->survey->delimiter == ' ') {
         in_doubt = column.counts_up;
     } else if (is_short) {
-        in_doubt = header->cells > 1 && !has_number(header);
+        bool is_header = header->cells > 1 && !has_number(header);
+        *row_names = is_header && column.counts_up;
+        in_doubt = is_header && !column.counts_up;
     } else {
         *row_names = column.empty && !split->source->options.empty_as_nan;
     }

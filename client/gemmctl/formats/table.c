@@ -179,6 +179,19 @@ static bool row_is_empty(struct scanner scanner)
     return true;
 }
 
+static bool refuse_ragged(const struct reader *reader, uint64_t cells)
+{
+    const struct layout *layout = &reader->layout;
+    bool may_be_one_column = reader->scanner.delimiter == ',' && !reader->mark &&
+                             !reader->source->options.decimal && cells + layout->cells == 3;
+    return source_refuse(
+        reader->source,
+        PLACE "the row has %" PRIu64 " cell%s, but line %" PRIu64 " has %" PRIu64 "%s",
+        reader->place.line, (cells < layout->cells ? cells : layout->cells) + 1, cells,
+        cells == 1 ? "" : "s", layout->start.line, layout->cells,
+        may_be_one_column ? "; if the commas are decimal, give --decimal comma" : "");
+}
+
 static bool read_row(struct reader *reader)
 {
     const struct layout *layout = &reader->layout;
@@ -196,11 +209,7 @@ static bool read_row(struct reader *reader)
         read_plain_cells(reader);
     }
     if (cells != layout->cells)
-        return source_refuse(reader->source,
-                             PLACE "the row has %" PRIu64 " cell%s, but line %" PRIu64
-                                   " has %" PRIu64,
-                             place->line, (cells < layout->cells ? cells : layout->cells) + 1,
-                             cells, cells == 1 ? "" : "s", layout->start.line, layout->cells);
+        return refuse_ragged(reader, cells);
     reader->rows++;
     return true;
 }
