@@ -241,6 +241,41 @@ Test(faults, in_a_convoy_only_the_job_that_fails_goes_without_its_result)
     stop();
 }
 
+// The first few jobs fill the device, so that the others wait and are merged.
+Test(faults, the_jobs_of_a_merged_launch_that_faults_run_again_singly)
+{
+    enum {
+        CLIENTS = 9,
+        FIRST_MERGED = 4,
+        K = 300,
+        N = 200
+    };
+    start(NULL, NULL);
+    struct raw_matrix weights = raw_publish(&client, "weights", K, N, 1);
+    struct raw clients[CLIENTS];
+    uint64_t ids[CLIENTS];
+    pid_t worker = raw_await_worker(&client);
+    kill(worker, SIGSTOP);
+    for (unsigned i = 0; i < CLIENTS; i++) {
+        clients[i] = raw_connect(&gemmd);
+        struct request request = raw_gemm(raw_inline(1, K, (float)i), weights, RAW_CHUNKS);
+        ids[i] =
+            raw_send(&clients[i], scaled(request, i < FIRST_MERGED ? i + 1 : MISCHIEF_FAULT_ONCE));
+        raw_await_status(&client, "jobs.active", i + 1);
+    }
+    kill(worker, SIGCONT);
+    for (unsigned i = 0; i < CLIENTS; i++) {
+        RAW_OK(raw_await(&clients[i], ids[i]));
+        unsigned alpha = i < FIRST_MERGED ? i + 1 : MISCHIEF_FAULT_ONCE;
+        cr_assert(raw_chunks_hold(&clients[i], N, (float)(alpha * i * K)));
+        raw_close(&clients[i]);
+    }
+    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 1);
+    cr_assert_eq(raw_status(&client, "jobs.merges"), 1);
+    cr_assert_eq(raw_status(&client, "jobs.merged"), CLIENTS - FIRST_MERGED);
+    stop();
+}
+
 Test(faults, when_the_driver_has_no_memory_jobs_run_in_the_reserve)
 {
     enum {

@@ -139,6 +139,55 @@ Test(order, new_buffers_hold_nothing_of_old_ones)
     stop();
 }
 
+// A view that only reads may take in the padding.
+Test(order, the_padding_of_a_matrix_stays_zero)
+{
+    connect_to(daemon_start(NULL));
+    struct raw_matrix matrix = raw_device(&client, 3, 5, 0);
+    struct request allocate = raw_request(OP_ALLOCATE);
+    allocate.layout = matrix.spec.layout;
+    struct reply made = RAW_OK(raw_call(&client, allocate))->reply;
+    matrix.spec.buffer = made.buffer;
+    struct request product = raw_gemm(raw_inline(3, 2, 1), raw_inline(2, 5, 1), matrix);
+    product.operands[OPERAND_BIAS] = raw_inline(1, 5, 7).spec;
+    RAW_OK(raw_call(&client, raw_copy(matrix, raw_inline(3, 5, 4))));
+    RAW_OK(raw_call(&client, product));
+
+    uint64_t pitch = made.layout.strides[0], rows = made.size / sizeof(float) / pitch;
+    matrix.spec.layout = made.layout;
+    matrix.spec.layout.shape[0] = rows;
+    matrix.spec.layout.shape[1] = pitch;
+    RAW_EXPECT(raw_call(&client, raw_copy(matrix, raw_inline(rows, pitch, 1))),
+               GEMMD_INVALID_ARGUMENT, "no block");
+    RAW_OK(raw_call(&client, raw_about(OP_CLEAR, matrix, NULL)));
+    RAW_OK(raw_call(&client, raw_copy(RAW_CHUNKS, matrix)));
+    cr_assert_eq(client.chunks_size, rows * pitch * sizeof(float));
+    for (uint64_t i = 0; i < rows * pitch; i++)
+        cr_assert_eq(((float *)client.chunks)[i], i / pitch < 3 && i % pitch < 5 ? 9 : 0);
+    stop();
+}
+
+// Whoever mapped it can still write it, so the pool must let go of it at once.
+Test(order, an_exported_slab_is_zeroed_whole_and_never_used_again)
+{
+    connect_to(daemon_start("--slab-timeout", "1000", NULL));
+    raw_check_service(&client);
+    double held = raw_status(&client, "pool.held_bytes");
+    struct request allocate = raw_allocate(1);
+    allocate.exportable = true;
+    struct reply made = RAW_OK(raw_call(&client, allocate))->reply;
+    cr_assert_eq(raw_status(&client, "pool.held_bytes"), held + (double)made.size);
+
+    struct raw_matrix all = raw_inline(1, 1, 0);
+    all.spec = (struct operand_spec){
+        .memory = MEMORY_BUFFER, .buffer = made.buffer, .layout = all.spec.layout};
+    all.cols = all.spec.layout.shape[1] = made.size / sizeof(float);
+    cr_assert(raw_holds(&client, all, 0));
+    RAW_OK(raw_call(&client, raw_about(OP_FREE, all, NULL)));
+    cr_assert_eq(raw_status(&client, "pool.held_bytes"), held);
+    stop();
+}
+
 // The copy that an exportable matrix is published as has a handle before it has zeroed memory.
 Test(order, a_copy_whose_publishing_failed_can_never_be_read)
 {
