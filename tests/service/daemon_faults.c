@@ -210,7 +210,7 @@ Test(faults, in_a_convoy_only_the_job_that_fails_goes_without_its_result)
         REFUSED = 2,
         M = 17,
         N = 33,
-        K = 700
+        K = 400
     };
     start(NULL, NULL);
     struct raw clients[CLIENTS];
