@@ -115,6 +115,7 @@ static bool equip(struct job *leader, struct merged *merged)
     struct product *product = &merged->product;
     struct error ignored;
     *product = leader->product;
+    product->is_launch_bound = true;
     product->c = (struct view){0};
     product->a = stack_rows(&product->a, merged->rows);
     product->d = stack_rows(&product->d, merged->rows);

@@ -133,6 +133,8 @@ static bool plan(struct job *job, bool *has_work, struct error *error)
         return plan_nothing(job, error);
     *has_work = job->op != OP_EXPLAIN;
     select_portion(job, &product);
+    // Rows from the host against resident weights: what many clients send at once.
+    product.is_launch_bound = is_on_host(job, OPERAND_A) && !is_on_host(job, OPERAND_B);
     if (job->op != OP_COPY)
         return plan_product(job, &product, error);
     job->tiling.product = product;

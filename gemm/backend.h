@@ -16,7 +16,6 @@
 enum {
     BACKEND_STREAMS = 12,
     BACKEND_BULK_STREAMS = 4, // the first ones; the device prefers the work of the others
-    BACKEND_EVENTS = 256,
 };
 
 struct backend;
@@ -87,11 +86,6 @@ bool backend_checksum(struct backend *backend, unsigned stream, uint64_t address
 // host and before its later work starts. Read the word with acquire order.
 bool backend_signal(struct backend *backend, unsigned stream, uint64_t *word, uint64_t value,
                     struct error *error);
-
-// An event is a point in a stream. A wait is for the point recorded last before it, so the event
-// may be recorded again at once.
-bool backend_record(struct backend *backend, unsigned stream, unsigned event, struct error *error);
-bool backend_await(struct backend *backend, unsigned stream, unsigned event, struct error *error);
 
 // Blocks until the stream is idle.
 bool backend_finish(struct backend *backend, unsigned stream, struct error *error);

@@ -36,6 +36,7 @@ static struct product_key key_of(const struct product *product)
     key.options = append(scalar_class(product->alpha), scalar_class(product->beta));
     key.options = append(append(key.options, product->activation), product->route);
     key.options = append(append(key.options, product->tf32), product->reproducible);
+    key.options = append(key.options, product->is_launch_bound);
     return key;
 }
 

@@ -19,6 +19,11 @@ static const double library_margin = 0.88;
 // one route that needs a single cheap launch at any alignment.
 static const double launch_bound_microseconds = 6.5;
 
+// A call of cuBLASLt takes the host this much longer than a launch of ours, which is of no account
+// beside a product that takes the device several times that.
+static const double library_call_microseconds = 10;
+static const double short_job_microseconds = 60;
+
 struct choice {
     const struct product *product;
     const struct device_traits *device;
@@ -136,6 +141,18 @@ static const char *advantage(const struct plan *plan)
     }
 }
 
+// Our fastest kernel that needs no copy, if the library is not faster by more than its call costs.
+static const struct plan *quicker_launch(const struct choice *choice, const struct plan *library)
+{
+    const struct plan *ours = fastest(choice, GEMMD_ROUTE_PADDED);
+    const struct plan *tma = fastest(choice, GEMMD_ROUTE_TMA);
+    if (tma && tma->microseconds < ours->microseconds)
+        ours = tma;
+    bool is_quicker = library->microseconds < short_job_microseconds &&
+                      ours->microseconds < library->microseconds + library_call_microseconds;
+    return is_quicker ? ours : NULL;
+}
+
 static bool choose_freely(const struct choice *choice, struct plan *plan, struct error *error)
 {
     const struct product *product = choice->product;
@@ -156,6 +173,9 @@ static bool choose_freely(const struct choice *choice, struct plan *plan, struct
     if (!library)
         return decide(plan, *best, "not for cuBLASLt as it is: %s",
                       library_refusal(product, choice->device));
+    const struct plan *ours = product->is_launch_bound ? quicker_launch(choice, library) : NULL;
+    if (ours && dtype_is_half(product->a.dtype))
+        return decide(plan, *ours, "a short job, which our kernel is quicker to launch");
     if (alignment >= VIEW_PITCH_ALIGNMENT && library->alignment > 0)
         return decide(plan, *library, "every operand is %u-byte aligned", alignment);
     if (best->microseconds > library_margin * library->microseconds)

@@ -33,7 +33,8 @@ __global__ void checksum_kernel(const ulonglong2 *chunks, uint64_t count, unsign
 
 } // namespace
 
-int checksum_launch(const launch_context *context, uint64_t address, uint64_t size, uint64_t sum)
+launch_status checksum_launch(const launch_context *context, uint64_t address, uint64_t size,
+                              uint64_t sum)
 {
     return grid_launch(context, {context->processors * blocks_per_processor, threads},
                        checksum_kernel, (const ulonglong2 *)address, size / LAUNCH_CHUNK,

@@ -6,5 +6,5 @@
 
 // Adds the checksum to the 64-bit word at `sum`, in device memory. Address and size are multiples
 // of LAUNCH_CHUNK.
-KERNEL_LAUNCHER int checksum_launch(const struct launch_context *context, uint64_t address,
-                                    uint64_t size, uint64_t sum);
+KERNEL_LAUNCHER launch_status checksum_launch(const struct launch_context *context,
+                                              uint64_t address, uint64_t size, uint64_t sum);

@@ -34,13 +34,13 @@ __global__ void finish_kernel(const __grid_constant__ kernel_product product,
 
 } // namespace
 
-int finish_prepare(void)
+launch_status finish_prepare(void)
 {
     return grid_prepare(finish_kernel<float>, 0);
 }
 
-int finish_launch(const launch_context *context, const kernel_product *product,
-                  const kernel_matrix *sums)
+launch_status finish_launch(const launch_context *context, const kernel_product *product,
+                            const kernel_matrix *sums)
 {
     Grid grid = {grid_blocks(*product, tile_rows, tile_cols), tile_cols};
     return number_dispatch(product->d.dtype, [&](auto number) {

@@ -4,8 +4,8 @@
 
 #include "kernel_product.h"
 
-KERNEL_LAUNCHER int finish_prepare(void);
+KERNEL_LAUNCHER launch_status finish_prepare(void);
 // Writes the product's D, given A·B in `sums`. It is fastest where D and `sums` are row-major.
-KERNEL_LAUNCHER int finish_launch(const struct launch_context *context,
-                                  const struct kernel_product *product,
-                                  const struct kernel_matrix *sums);
+KERNEL_LAUNCHER launch_status finish_launch(const struct launch_context *context,
+                                            const struct kernel_product *product,
+                                            const struct kernel_matrix *sums);

@@ -111,12 +111,12 @@ __launch_bounds__(threads) void fma_kernel(const __grid_constant__ kernel_produc
 
 } // namespace
 
-int fma_prepare(void)
+launch_status fma_prepare(void)
 {
     return grid_prepare(fma_kernel<float>, 0);
 }
 
-int fma_launch(const launch_context *context, const kernel_product *product)
+launch_status fma_launch(const launch_context *context, const kernel_product *product)
 {
     Grid grid = {grid_blocks(*product, FMA_TILE, FMA_TILE), threads};
     return number_dispatch(product->d.dtype, [&](auto number) {

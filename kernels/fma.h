@@ -9,6 +9,6 @@ enum {
     FMA_STEP = 16, // along k
 };
 
-KERNEL_LAUNCHER int fma_prepare(void);
-KERNEL_LAUNCHER int fma_launch(const struct launch_context *context,
-                               const struct kernel_product *product);
+KERNEL_LAUNCHER launch_status fma_prepare(void);
+KERNEL_LAUNCHER launch_status fma_launch(const struct launch_context *context,
+                                         const struct kernel_product *product);

@@ -1,5 +1,5 @@
 // What every launch function has in common. They are plain C, queue their kernel on the context's
-// stream, and return a cudaError_t. This header needs no CUDA, so the planner can share the
+// stream. This header needs no CUDA, so the planner can share the
 // kernels' arithmetic on any machine.
 #pragma once
 
@@ -20,6 +20,8 @@ enum {
     LAUNCH_COUNTERS = 1024,
     LAUNCH_MAX_BATCH = 32768, // so that a grid's size fits an int; callers loop over more
 };
+
+typedef unsigned launch_status; // a cudaError_t
 
 // One stream, with the device memory that belongs to it alone.
 struct launch_context {

@@ -286,7 +286,7 @@ const auto kernels = list_kernels(std::make_integer_sequence<unsigned, 4 * PADDE
 
 } // namespace
 
-int padded_prepare(unsigned shared_memory)
+launch_status padded_prepare(unsigned shared_memory)
 {
     cudaError_t status = cudaSuccess;
     for (unsigned i = 0; i < kernels.size() && status == cudaSuccess; i++) {
@@ -297,8 +297,8 @@ int padded_prepare(unsigned shared_memory)
     return status;
 }
 
-int padded_launch(const launch_context *context, const kernel_product *product,
-                  padded_options options)
+launch_status padded_launch(const launch_context *context, const kernel_product *product,
+                            padded_options options)
 {
     padded_tile tile = padded_tile_at(options.tile);
     uint64_t steps = launch_tiles(product->k, tile.k);

@@ -99,8 +99,8 @@ struct padded_options {
 };
 
 // Tiles that need more shared memory than the device has are left out, and must not be launched.
-KERNEL_LAUNCHER int padded_prepare(unsigned shared_memory);
+KERNEL_LAUNCHER launch_status padded_prepare(unsigned shared_memory);
 // The tiles suit m ≤ n.
-KERNEL_LAUNCHER int padded_launch(const struct launch_context *context,
-                                  const struct kernel_product *product,
-                                  struct padded_options options);
+KERNEL_LAUNCHER launch_status padded_launch(const struct launch_context *context,
+                                            const struct kernel_product *product,
+                                            struct padded_options options);

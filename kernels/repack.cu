@@ -89,13 +89,14 @@ Patches patches_of(const repack_copy &copy, unsigned windows)
 
 } // namespace
 
-int repack_prepare(void)
+launch_status repack_prepare(void)
 {
     cudaError_t status = grid_prepare(repack_kernel<small_windows>, 0);
     return status != cudaSuccess ? status : grid_prepare(repack_kernel<large_windows>, 0);
 }
 
-int repack_launch(const launch_context *context, const repack_copy *copies, unsigned count)
+launch_status repack_launch(const launch_context *context, const repack_copy *copies,
+                            unsigned count)
 {
     uint64_t bytes = 0;
     for (unsigned i = 0; i < count; i++)

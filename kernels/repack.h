@@ -20,13 +20,14 @@ struct repack_copy {
     uint64_t batch;
 };
 
-KERNEL_LAUNCHER int repack_prepare(void);
+KERNEL_LAUNCHER launch_status repack_prepare(void);
 // Line i of the source becomes line i of the target. No target may be empty.
-KERNEL_LAUNCHER int repack_launch(const struct launch_context *context,
-                                  const struct repack_copy *copies, unsigned count);
+KERNEL_LAUNCHER launch_status repack_launch(const struct launch_context *context,
+                                            const struct repack_copy *copies, unsigned count);
 
-KERNEL_LAUNCHER int transpose_prepare(void);
+KERNEL_LAUNCHER launch_status transpose_prepare(void);
 // Element j of the source's line i becomes element i of the target's line j. Stores are wide only
 // where the target is aligned.
-KERNEL_LAUNCHER int transpose_launch(const struct launch_context *context,
-                                     const struct repack_copy *copy, unsigned element_size);
+KERNEL_LAUNCHER launch_status transpose_launch(const struct launch_context *context,
+                                               const struct repack_copy *copy,
+                                               unsigned element_size);

@@ -110,7 +110,7 @@ bool encode_maps(Work *work)
 
 } // namespace
 
-int tma_prepare(void)
+launch_status tma_prepare(void)
 {
     cudaError_t status = cudaGetDriverEntryPointByVersion(
         "cuTensorMapEncodeTiled", (void **)&encode_tiled, 12000, cudaEnableDefault, nullptr);
@@ -119,8 +119,8 @@ int tma_prepare(void)
     return status;
 }
 
-int tma_launch(const launch_context *context, const kernel_product *product, tma_options options,
-               bool after_copy)
+launch_status tma_launch(const launch_context *context, const kernel_product *product,
+                         tma_options options, bool after_copy)
 {
     tma_schedule schedule = tma_schedule_of(product, options);
     unsigned clusters = std::min(schedule.units, context->processors / options.cluster);

@@ -154,9 +154,9 @@ KERNEL_ARITHMETIC struct tma_run tma_run_of(uint64_t address, unsigned bytes)
     return run;
 }
 
-KERNEL_LAUNCHER int tma_prepare(void);
+KERNEL_LAUNCHER launch_status tma_prepare(void);
 // D is row-major, with any alignment. B, and A unless it has phases, are 16-byte aligned.
 // `after_copy` says that the stream's last work is a repack, whose end this launch may overlap.
-KERNEL_LAUNCHER int tma_launch(const struct launch_context *context,
-                               const struct kernel_product *product, struct tma_options options,
-                               bool after_copy);
+KERNEL_LAUNCHER launch_status tma_launch(const struct launch_context *context,
+                                         const struct kernel_product *product,
+                                         struct tma_options options, bool after_copy);

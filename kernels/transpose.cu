@@ -131,13 +131,14 @@ cudaError_t launch(const launch_context *context, const repack_copy &copy)
 
 } // namespace
 
-int transpose_prepare(void)
+launch_status transpose_prepare(void)
 {
     cudaError_t status = grid_prepare(transpose_kernel<uint8_t>, 0);
     return status != cudaSuccess ? status : grid_prepare(transpose_kernel<uint16_t>, 0);
 }
 
-int transpose_launch(const launch_context *context, const repack_copy *copy, unsigned element_size)
+launch_status transpose_launch(const launch_context *context, const repack_copy *copy,
+                               unsigned element_size)
 {
     switch (element_size) {
     case 1:

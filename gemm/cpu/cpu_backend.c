@@ -192,18 +192,6 @@ bool backend_signal(struct backend *backend, unsigned stream, uint64_t *word, ui
     return true;
 }
 
-bool backend_record(struct backend *backend, unsigned stream, unsigned event, struct error *error)
-{
-    (void)backend, (void)stream, (void)event, (void)error;
-    return true;
-}
-
-bool backend_await(struct backend *backend, unsigned stream, unsigned event, struct error *error)
-{
-    (void)backend, (void)stream, (void)event, (void)error;
-    return true;
-}
-
 bool backend_finish(struct backend *backend, unsigned stream, struct error *error)
 {
     (void)backend, (void)stream, (void)error;

@@ -8,4 +8,4 @@ gemmd_folder(gemm_cuda
   cuda_multiply.c
   cuda_stream.c
 )
-target_link_libraries(gemm_cuda PUBLIC gemm CUDA::cudart_static CUDA::cublasLt PRIVATE kernels_cuda)
+target_link_libraries(gemm_cuda PUBLIC gemm kernels CUDA::cudart_static CUDA::cublasLt PRIVATE kernels_cuda)

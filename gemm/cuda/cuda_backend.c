@@ -88,8 +88,6 @@ static bool create_streams(struct backend *backend, struct error *error)
         if (status == cudaSuccess)
             status = cudaMemsetAsync(counters, 0, COUNTERS_SIZE, context->stream);
     }
-    for (unsigned i = 0; i < BACKEND_EVENTS && status == cudaSuccess; i++)
-        status = cudaEventCreateWithFlags(&backend->events[i], cudaEventDisableTiming);
     return cuda_check(status, "create streams", error);
 }
 
@@ -146,8 +144,6 @@ void backend_close(struct backend *backend)
         return;
     cudaDeviceSynchronize();
     cuda_library_close(backend->library);
-    for (unsigned i = 0; i < BACKEND_EVENTS && backend->events[i]; i++)
-        cudaEventDestroy(backend->events[i]);
     for (unsigned i = 0; i < BACKEND_STREAMS && backend->streams[i].stream; i++)
         cudaStreamDestroy(backend->streams[i].stream);
     cudaFree(backend->workspaces);

@@ -16,13 +16,13 @@ struct launch {
     const struct launch_context *context;
     struct repack_copy copies[REPACK_MAX_COPIES];
     unsigned count;
-    cudaError_t status;
+    launch_status status;
 };
 
-static void note(struct launch *launch, int status)
+static void note(struct launch *launch, launch_status status)
 {
     if (launch->status == cudaSuccess)
-        launch->status = (cudaError_t)status;
+        launch->status = status;
 }
 
 static void flush(struct launch *launch)
@@ -93,7 +93,7 @@ static void copy_by_engine(struct launch *launch, const struct repack_copy *copy
         else
             status = cudaMemcpy2DAsync(target, to->pitch, source, from->pitch, from->length,
                                        from->lines, cudaMemcpyDefault, stream);
-        note(launch, (int)status);
+        note(launch, status);
     }
 
     // The padding, beside the lines and below them, is copied from nothing.

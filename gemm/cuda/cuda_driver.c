@@ -49,7 +49,7 @@ bool cuda_driver_check(const struct cuda_driver *driver, CUresult status, const 
                      "cannot %s: %s", action, cause ? cause : "unknown error");
 }
 
-bool cuda_check(int status, const char *action, struct error *error)
+bool cuda_check(launch_status status, const char *action, struct error *error)
 {
     if (status == cudaSuccess)
         return true;

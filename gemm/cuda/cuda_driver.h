@@ -5,6 +5,7 @@
 #include <cudaTypedefs.h>
 #include <stdbool.h>
 
+#include "kernels/launch.h"
 #include "vocabulary/error.h"
 
 struct cuda_driver {
@@ -27,4 +28,4 @@ bool cuda_driver_load(struct cuda_driver *driver, struct error *error);
 // Each returns whether the call succeeded, and else says "cannot <action>: <cause>".
 bool cuda_driver_check(const struct cuda_driver *driver, CUresult status, const char *action,
                        struct error *error);
-bool cuda_check(int status, const char *action, struct error *error); // a cudaError_t
+bool cuda_check(launch_status status, const char *action, struct error *error);

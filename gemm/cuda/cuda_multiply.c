@@ -52,7 +52,7 @@ static bool launch_padded(const struct job *job, const struct product *product,
                           const struct plan *plan)
 {
     struct kernel_product turned;
-    int status;
+    launch_status status;
     if (dtype_is_half(product->a.dtype) && product_reads(product, OPERAND_A)) {
         turned = kernel_product_wide(product);
         status =

@@ -14,5 +14,4 @@ struct backend {
     struct cuda_library *library;
     void *workspaces; // one allocation, of which each stream has a part
     struct launch_context streams[BACKEND_STREAMS];
-    cudaEvent_t events[BACKEND_EVENTS];
 };

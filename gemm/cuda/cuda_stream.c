@@ -34,19 +34,6 @@ bool backend_signal(struct backend *backend, unsigned stream, uint64_t *word, ui
     return cuda_driver_check(&backend->driver, status, "signal completion", error);
 }
 
-bool backend_record(struct backend *backend, unsigned stream, unsigned event, struct error *error)
-{
-    cudaStream_t queue = cuda_backend_stream(backend, stream);
-    return cuda_check(cudaEventRecord(backend->events[event], queue), "record an event", error);
-}
-
-bool backend_await(struct backend *backend, unsigned stream, unsigned event, struct error *error)
-{
-    cudaStream_t queue = cuda_backend_stream(backend, stream);
-    return cuda_check(cudaStreamWaitEvent(queue, backend->events[event], 0), "await an event",
-                      error);
-}
-
 bool backend_finish(struct backend *backend, unsigned stream, struct error *error)
 {
     cudaStream_t queue = cuda_backend_stream(backend, stream);

@@ -47,11 +47,12 @@ __device__ inline void global_store_if(bool wanted, uint64_t to, uint4 chunk)
                  : "memory");
 }
 
-// Starts to copy an aligned 16-byte chunk, if it is `wanted`.
+// Starts to copy an aligned 16-byte chunk, if it is `wanted`. It goes through the L1, where a
+// misaligned line's spill and its next panel find the sectors that they share with it.
 __device__ inline void async_copy_if(bool wanted, uint32_t to, uint64_t from)
 {
     asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0;\n"
-                 "@wanted cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(to),
+                 "@wanted cp.async.ca.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(to),
                  "l"(from), "r"(int(wanted))
                  : "memory");
 }

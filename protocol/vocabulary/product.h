@@ -45,6 +45,9 @@ struct product {
     gemmd_route route; // forced, unless GEMMD_ROUTE_AUTO
     bool tf32;
     bool reproducible;
+    // It is one of a stream of short jobs, so the host's time to launch it counts as much as the
+    // device's. Only the service sets this.
+    bool is_launch_bound;
 };
 
 // BLAS's rules: with k = 0 or alpha = 0 neither A nor B is read, nor C with beta = 0.

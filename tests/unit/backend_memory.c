@@ -129,25 +129,24 @@ Test(memory, zero_and_checksum_cover_exactly_their_range)
     fixture_close(&fixture);
 }
 
-Test(memory, an_event_holds_back_another_stream)
+Test(memory, another_stream_sees_all_that_came_before_a_signal)
 {
     struct fixture fixture = fixture_open();
     struct error error;
     fixture_reserve(&fixture, SIZE);
     for (unsigned round = 0; round < 2 * BACKEND_STREAMS; round++) {
-        unsigned event = round % 2 ? BACKEND_EVENTS - 1 : 0;
         memset(fixture.host, 1, SIZE);
         for (unsigned i = 0; i < 4; i++) // long enough for a stream that did not wait to get ahead
             fixture_upload(&fixture, SIZE);
         MUST(backend_zero(fixture.backend, fixture.stream, fixture.slab.address, 256, &error));
         MUST(backend_signal(fixture.backend, fixture.stream, &fixture.words[1], round + 1, &error));
-        MUST(backend_record(fixture.backend, fixture.stream, event, &error));
+        while (__atomic_load_n(&fixture.words[1], __ATOMIC_ACQUIRE) != round + 1)
+            if (!backend_is_healthy(fixture.backend, &error))
+                cr_assert_fail("%s", error.message);
 
         fixture.stream = (fixture.stream + 1) % BACKEND_STREAMS;
-        MUST(backend_await(fixture.backend, fixture.stream, event, &error));
         fixture_download(&fixture, 512);
         MUST(backend_finish(fixture.backend, fixture.stream, &error));
-        cr_assert_eq(__atomic_load_n(&fixture.words[1], __ATOMIC_ACQUIRE), round + 1);
         cr_assert(fixture.host[255] == 0 && fixture.host[256] == 1);
     }
     MUST(backend_is_healthy(fixture.backend, &error));

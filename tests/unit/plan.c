@@ -68,6 +68,17 @@ Test(plan, a_small_misaligned_cube_takes_one_launch)
     }
 }
 
+Test(plan, only_a_short_job_that_is_launch_bound_leaves_the_library)
+{
+    struct product product = packed(GEMMD_BF16, 16, 4096, 4096, "nt");
+    cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_CUBLASLT);
+    product.is_launch_bound = true;
+    cr_expect_neq(plan_for(product, &hopper).route, GEMMD_ROUTE_CUBLASLT);
+    product = packed(GEMMD_BF16, 4096, 4096, 4096, "nt");
+    product.is_launch_bound = true;
+    cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_CUBLASLT);
+}
+
 Test(plan, a_large_odd_product_is_repacked_for_the_best_kernel_that_the_card_has)
 {
     struct product product = packed(GEMMD_BF16, 4095, 4095, 4095, "tn");
