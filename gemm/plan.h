@@ -21,8 +21,8 @@ struct plan {
 };
 
 // Fails with GEMMD_UNSUPPORTED if the product forces a route that cannot compute it, or asks for a
-// `reproducible` that cannot be kept. A forced route gains `repack+` if it cannot read the operands as
-// they lie, and loses it if there is nothing to copy. Only plans with that prefix need scratch.
+// `reproducible` that cannot be kept. A forced route gains `repack+` if it cannot read the operands
+// as they lie, and loses it if there is nothing to copy. Only plans with that prefix need scratch.
 bool plan_choose(const struct product *product, const struct device_traits *device,
                  struct plan *plan, struct error *error);
 
