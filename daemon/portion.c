@@ -133,8 +133,9 @@ static bool plan(struct job *job, bool *has_work, struct error *error)
         return plan_nothing(job, error);
     *has_work = job->op != OP_EXPLAIN;
     select_portion(job, &product);
-    // Rows from the host against resident weights: what many clients send at once.
-    product.is_launch_bound = is_on_host(job, OPERAND_A) && !is_on_host(job, OPERAND_B);
+    // Products against resident weights are what clients send many of.
+    product.is_launch_bound =
+        !is_on_host(job, OPERAND_B) && (product.b.padded || is_on_host(job, OPERAND_A));
     if (job->op != OP_COPY)
         return plan_product(job, &product, error);
     job->tiling.product = product;

@@ -71,8 +71,8 @@ bool backend_zero(struct backend *backend, unsigned stream, uint64_t address, ui
                   struct error *error);
 
 // Computes a validated product. `*route` is the one it took: where cuBLASLt refuses a product that
-// did not force its route, that is not the plan's. Aligned 16-byte loads that overlap a view may
-// read past its ends, and only D and the scratch are written.
+// did not force its route, that is not the plan's. Aligned loads of up to 32 bytes that overlap a
+// view may read past its ends, and only D and the scratch are written.
 bool backend_multiply(struct backend *backend, unsigned stream, const struct product *product,
                       const struct plan *plan, uint64_t scratch, gemmd_route *route,
                       struct error *error);

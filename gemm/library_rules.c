@@ -7,6 +7,10 @@
 // Extents may yet be rounded up, and are ints to the library.
 static const uint64_t max_extent = INT32_MAX - VIEW_EXTENT_MULTIPLE;
 
+// Our i8 sums wrap, and it does not promise that its own do. Up to here none can overflow.
+static const uint64_t max_integer_k =
+    INT32_MAX / (128 * 128) / VIEW_EXTENT_MULTIPLE * VIEW_EXTENT_MULTIPLE;
+
 static bool is_eight_bit(const struct product *product)
 {
     return dtype_size(product->a.dtype) == 1;
@@ -22,6 +26,8 @@ const char *library_lacks_product(const struct product *product, const struct de
     if (product->d.rows > max_extent || product->d.cols > max_extent ||
         product->a.cols > max_extent)
         return "it takes no extent of 2^31";
+    if (product->a.dtype == GEMMD_I8 && product->a.cols > max_integer_k)
+        return "its i8 sums could overflow at this k";
     if (dtype_is_fp8(product->a.dtype) && device->capability < 89)
         return "it has no FP8 on this device";
     if (product->a.dtype == GEMMD_E5M2 && product->b.dtype == GEMMD_E5M2)
@@ -53,10 +59,9 @@ static const char *lacks_types(const struct product *product)
 const char *library_lacks_epilogue(const struct product *product,
                                    const struct device_traits *device)
 {
-    bool plain_scalars =
-        equals(product->alpha, 1) && (equals(product->beta, 0) || equals(product->beta, 1));
-    if (product->a.dtype == GEMMD_I8 && (!plain_scalars || product->activation))
-        return "it has no epilogue for i8";
+    bool is_bare = equals(product->alpha, 1) && equals(product->beta, 0) && !product->activation;
+    if (product->a.dtype == GEMMD_I8 && !is_bare)
+        return "it has no epilogue for i8 that wraps";
     if (product->activation == GEMMD_GELU && !dtype_is_half(product->d.dtype))
         return "its GELU is good for 16-bit results only";
     bool has_both_scales = view_is_present(&product->scale_a) && view_is_present(&product->scale_b);

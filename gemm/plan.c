@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "kernels/padded.h"
 #include "library_rules.h"
 #include "plan_candidates.h"
 #include "vocabulary/dtype.h"
@@ -57,7 +58,10 @@ static bool keeps_bits(const struct choice *choice, const struct plan *plan)
         return true;
     if (dtype_is_half(dtype) && choice->device->capability == 90)
         return route_without_repack(plan->route) == GEMMD_ROUTE_TMA && plan->phases == 1;
-    return plan->route == GEMMD_ROUTE_PADDED && plan->splits == 1;
+    // The warps of a padded tile share out each step's k, so tiles must do that alike.
+    struct padded_tile tile = padded_tile_at(plan->tile), first = padded_tile_at(0);
+    return plan->route == GEMMD_ROUTE_PADDED && plan->splits == 1 && tile.k == first.k &&
+           tile.warps_k == first.warps_k;
 }
 
 // The fastest plan on `route`, or on any if that is GEMMD_ROUTE_AUTO; NULL if there is none.
@@ -81,6 +85,8 @@ static bool refuse(const struct choice *choice, struct error *error)
     const char *route = route_name(product->route);
     gemmd_route core = route_without_repack(product->route);
     const char *objection = library_lacks_product(product, choice->device);
+    if (!objection && !product->reproducible && choice->may_repack)
+        objection = "a line is 2^31 bytes long";
     if (core == GEMMD_ROUTE_CUBLASLT && objection)
         return error_set(error, GEMMD_UNSUPPORTED, "route: %s cannot compute this product: %s",
                          route, objection);

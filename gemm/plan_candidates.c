@@ -132,7 +132,9 @@ bool plan_candidates_has_tma(const struct product *product, const struct device_
 {
     const uint64_t max_extent = INT32_MAX - TMA_MAX_PHASES * TMA_MAX_BOX; // coordinates are ints
     gemmd_dtype dtype = product->a.dtype;
-    return device->capability == 90 && (dtype_is_half(dtype) || dtype_is_fp8(dtype)) &&
+    const double max_elements = 0x1p40; // tiles are counted in 32 bits
+    return (double)product->d.rows * (double)product->d.cols < max_elements &&
+           device->capability == 90 && (dtype_is_half(dtype) || dtype_is_fp8(dtype)) &&
            product->d.rows < max_extent && product->d.cols < max_extent &&
            product->a.cols < max_extent;
 }

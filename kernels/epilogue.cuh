@@ -66,12 +66,10 @@ __device__ Number epilogue_apply(const kernel_product &product, Position at, Num
         value = multiply(value, epilogue_load<Number>(product.scale_a, at));
     if (product.scale_b.dtype)
         value = multiply(value, epilogue_load<Number>(product.scale_b, at));
-    // A complex 1 times an infinity would be NaN.
-    if (product.alpha[0] != 1 || product.alpha[1] != 0)
-        value = multiply(value, number_from<Number>(product.alpha));
+    value = multiply(value, number_from<Number>(product.alpha));
     if (product.c.dtype) {
         Number beta = number_from<Number>(product.beta);
-        value = multiply_add(beta, epilogue_load<Number>(product.c, at), value);
+        value = scale_add(beta, epilogue_load<Number>(product.c, at), value);
     }
     if (product.bias.dtype)
         value = value + epilogue_load<Number>(product.bias, at);

@@ -29,6 +29,8 @@ struct launch_context {
     uint64_t workspace; // LAUNCH_WORKSPACE_SIZE bytes, undefined between launches
     uint64_t counters;  // LAUNCH_COUNTERS words of 32 bits, zero between launches
     unsigned processors;
+    // Copies and then the tma kernel are launched with this set, so that it starts as they end.
+    bool tma_follows;
 };
 
 KERNEL_ARITHMETIC uint64_t launch_tiles(uint64_t extent, unsigned tile)

@@ -56,12 +56,6 @@ __device__ Complex<Real> multiply_add(Complex<Real> a, Complex<Real> b, Complex<
 }
 
 template <typename Real>
-__device__ Complex<Real> multiply(Complex<Real> a, Complex<Real> b)
-{
-    return multiply_add(a, b, Complex<Real>{});
-}
-
-template <typename Real>
 __device__ Complex<Real> operator+(Complex<Real> a, Complex<Real> b)
 {
     return {a.real + b.real, a.imaginary + b.imaginary};
@@ -102,6 +96,29 @@ template <>
 __device__ inline Complex<double> number_from(const double (&parts)[2])
 {
     return {parts[0], parts[1]};
+}
+
+// factor · value + addend, for alpha or beta. A real factor keeps a complex value's parts apart,
+// since 0 times an infinity in one would put a NaN in the other.
+template <typename Number>
+__device__ Number scale_add(Number factor, Number value, Number addend)
+{
+    return multiply_add(factor, value, addend);
+}
+
+template <typename Real>
+__device__ Complex<Real> scale_add(Complex<Real> factor, Complex<Real> value, Complex<Real> addend)
+{
+    if (factor.imaginary != 0)
+        return multiply_add(factor, value, addend);
+    return {multiply_add(factor.real, value.real, addend.real),
+            multiply_add(factor.real, value.imaginary, addend.imaginary)};
+}
+
+template <typename Real>
+__device__ Complex<Real> multiply(Complex<Real> value, Complex<Real> factor)
+{
+    return scale_add(factor, value, Complex<Real>{});
 }
 
 // Element `index` of an array of `dtype`.

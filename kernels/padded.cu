@@ -303,7 +303,8 @@ launch_status padded_launch(const launch_context *context, const kernel_product 
     padded_tile tile = padded_tile_at(options.tile);
     uint64_t steps = launch_tiles(product->k, tile.k);
     uint64_t tiles = grid_blocks(*product, tile.m, tile.n);
-    if (steps == 0 || (options.splits > 1 && !padded_can_split(tile, tiles, options.splits)))
+    if (steps == 0 || steps > INT32_MAX ||
+        (options.splits > 1 && !padded_can_split(tile, tiles, options.splits)))
         return cudaErrorInvalidValue;
 
     // Rounding the parts up may leave fewer of them, but never an empty one.

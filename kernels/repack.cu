@@ -27,6 +27,7 @@ struct Patches {
 };
 
 struct Work {
+    bool releases;
     unsigned ends[REPACK_MAX_COPIES]; // of each copy's blocks
     Patches copies[REPACK_MAX_COPIES];
 };
@@ -34,7 +35,8 @@ struct Work {
 template <unsigned Windows>
 __global__ __launch_bounds__(threads) void repack_kernel(const __grid_constant__ Work work)
 {
-    dependency_release();
+    if (work.releases)
+        dependency_release();
 
     unsigned index = 0, block = blockIdx.x;
     while (blockIdx.x >= work.ends[index])
@@ -50,15 +52,15 @@ __global__ __launch_bounds__(threads) void repack_kernel(const __grid_constant__
     uint64_t target = to.address + batch * to.batch_stride + line * to.pitch;
     uint64_t source = from.address + batch * from.batch_stride + line * from.pitch;
 
-    Window windows[Windows];
+    Window<true> windows[Windows];
     int64_t offsets[Windows];
 #pragma unroll
     for (unsigned i = 0; i < Windows; i++) {
         unsigned below = i * patches.line_step;
         offsets[i] = (chunk + i * patches.chunk_step) * LAUNCH_CHUNK -
                      (target + below * to.pitch) % LAUNCH_CHUNK;
-        windows[i] = Window(source + below * from.pitch,
-                            line + below < from.lines ? from.length : 0, offsets[i]);
+        windows[i] = Window<true>(source + below * from.pitch,
+                                  line + below < from.lines ? from.length : 0, offsets[i]);
     }
 #pragma unroll
     for (unsigned i = 0; i < Windows; i++) {
@@ -104,6 +106,7 @@ launch_status repack_launch(const launch_context *context, const repack_copy *co
     bool is_small = bytes <= small_bytes_per_processor * context->processors;
 
     Work work = {};
+    work.releases = context->tma_follows;
     uint64_t blocks = 0;
     for (unsigned i = 0; i < count; i++) {
         work.copies[i] = patches_of(copies[i], is_small ? small_windows : large_windows);

@@ -120,7 +120,7 @@ launch_status tma_prepare(void)
 }
 
 launch_status tma_launch(const launch_context *context, const kernel_product *product,
-                         tma_options options, bool after_copy)
+                         tma_options options)
 {
     tma_schedule schedule = tma_schedule_of(product, options);
     unsigned clusters = std::min(schedule.units, context->processors / options.cluster);
@@ -130,6 +130,6 @@ launch_status tma_launch(const launch_context *context, const kernel_product *pr
 
     tma_tile tile = tma_tile_at(options.tile);
     Grid grid = {clusters * options.cluster, threads_of(tile), tma_shared_of(tile).size,
-                 options.cluster, after_copy};
+                 options.cluster, context->tma_follows};
     return grid_launch(context, grid, kernels[options.tile], work);
 }

@@ -156,7 +156,6 @@ KERNEL_ARITHMETIC struct tma_run tma_run_of(uint64_t address, unsigned bytes)
 
 KERNEL_LAUNCHER launch_status tma_prepare(void);
 // D is row-major, with any alignment. B, and A unless it has phases, are 16-byte aligned.
-// `after_copy` says that the stream's last work is a repack, whose end this launch may overlap.
 KERNEL_LAUNCHER launch_status tma_launch(const struct launch_context *context,
                                          const struct kernel_product *product,
-                                         struct tma_options options, bool after_copy);
+                                         struct tma_options options);

@@ -9,12 +9,15 @@
 namespace
 {
 
-// A part of the source, in shared memory, with sides long enough for memory to run at speed.
+constexpr unsigned threads = 256;
+
+// 16 KiB of the source, in shared memory, with sides long enough for memory to run at speed.
 template <typename Element>
 struct Patch {
-    static constexpr unsigned width = sizeof(Element) <= 2 ? 256 : sizeof(Element) <= 8 ? 64 : 32;
-    static constexpr unsigned lines = sizeof(Element) == 1 ? 128 : sizeof(Element) <= 4 ? 64 : 32;
-    static constexpr unsigned threads = lines * width * sizeof(Element) / (4 * LAUNCH_CHUNK);
+    static constexpr unsigned width = sizeof(Element) == 16  ? 32
+                                      : sizeof(Element) <= 2 ? 256 / sizeof(Element)
+                                                             : 64;
+    static constexpr unsigned lines = (16 << 10) / sizeof(Element) / width;
     static constexpr unsigned per_chunk = LAUNCH_CHUNK / sizeof(Element);
     static constexpr unsigned chunks = width / per_chunk; // in a line of the source
     static constexpr unsigned target_chunks = lines / per_chunk;
@@ -41,17 +44,19 @@ struct Patch {
 template <typename Element>
 __device__ void read_patch(Patch<Element> &patch, const repack_lines &from, Position corner)
 {
-    constexpr unsigned lines_per_pass = Patch<Element>::threads / Patch<Element>::chunks;
+    constexpr unsigned lines_per_pass = threads / Patch<Element>::chunks;
     constexpr unsigned passes = Patch<Element>::lines / lines_per_pass;
     unsigned chunk = threadIdx.x % patch.chunks, top = threadIdx.x / patch.chunks;
 
-    Window windows[passes];
+    // Neighbouring patches share the sectors at their edges, so these reads must stay in the L2.
+    Window<false> windows[passes];
 #pragma unroll
     for (unsigned pass = 0; pass < passes; pass++) {
         uint64_t line = corner.row + top + pass * lines_per_pass;
-        windows[pass] = Window(from.address + corner.batch * from.batch_stride + line * from.pitch,
-                               line < from.lines ? from.length : 0,
-                               corner.col * sizeof(Element) + chunk * LAUNCH_CHUNK);
+        windows[pass] =
+            Window<false>(from.address + corner.batch * from.batch_stride + line * from.pitch,
+                          line < from.lines ? from.length : 0,
+                          corner.col * sizeof(Element) + chunk * LAUNCH_CHUNK);
     }
 #pragma unroll
     for (unsigned pass = 0; pass < passes; pass++)
@@ -83,8 +88,7 @@ template <typename Element>
 __device__ void write_patch(Patch<Element> &patch, const repack_lines &to, Position corner)
 {
     constexpr unsigned per_word = Patch<Element>::per_word, per_chunk = Patch<Element>::per_chunk;
-    constexpr unsigned columns_per_pass =
-        Patch<Element>::threads / Patch<Element>::target_chunks * per_word;
+    constexpr unsigned columns_per_pass = threads / Patch<Element>::target_chunks * per_word;
     unsigned chunk = threadIdx.x % patch.target_chunks;
 
 #pragma unroll
@@ -106,12 +110,13 @@ __device__ void write_patch(Patch<Element> &patch, const repack_lines &to, Posit
 }
 
 template <typename Element>
-__global__
-__launch_bounds__(Patch<Element>::threads, 1024 / Patch<Element>::threads) void transpose_kernel(
-    const __grid_constant__ repack_copy copy, unsigned across, unsigned down)
+__global__ __launch_bounds__(threads,
+                             4) void transpose_kernel(const __grid_constant__ repack_copy copy,
+                                                      unsigned across, unsigned down, bool releases)
 {
     __shared__ Patch<Element> patch;
-    dependency_release();
+    if (releases)
+        dependency_release();
     Position corner = {blockIdx.x / across / down,
                        uint64_t(blockIdx.x / across % down) * patch.lines,
                        uint64_t(blockIdx.x % across) * patch.width};
@@ -125,8 +130,8 @@ cudaError_t launch(const launch_context *context, const repack_copy &copy)
 {
     uint64_t across = launch_tiles(copy.to.lines, Patch<Element>::width);
     uint64_t down = launch_tiles(copy.to.length / sizeof(Element), Patch<Element>::lines);
-    return grid_launch(context, {copy.batch * across * down, Patch<Element>::threads},
-                       transpose_kernel<Element>, copy, (unsigned)across, (unsigned)down);
+    return grid_launch(context, {copy.batch * across * down, threads}, transpose_kernel<Element>,
+                       copy, (unsigned)across, (unsigned)down, context->tma_follows);
 }
 
 } // namespace

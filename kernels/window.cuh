@@ -20,7 +20,9 @@ __device__ inline uint4 window_realign(uint4 low, uint4 high, unsigned shift)
 }
 
 // A window on one line in global memory. Making it starts the loads and reading it waits for them,
-// so a thread can have several under way.
+// so a thread can have several under way. What is `ReadOnce` leaves the L2 first, before what is
+// written from it.
+template <bool ReadOnce>
 class Window
 {
   public:
@@ -34,11 +36,10 @@ class Window
     {
         int64_t first = offset - shift;
         const uint4 *chunk = (const uint4 *)(line + first);
-        // The source is read once: let it leave the L2 before what is written from it.
         if (length > 0 && valid > 0 && first + LAUNCH_CHUNK > 0)
-            low = __ldcs(chunk);
+            low = ReadOnce ? __ldcs(chunk) : __ldg(chunk);
         if (length > 0 && shift + valid > LAUNCH_CHUNK)
-            high = __ldcs(chunk + 1);
+            high = ReadOnce ? __ldcs(chunk + 1) : __ldg(chunk + 1);
     }
 
     // Zeros past the line's end; anything before its start.

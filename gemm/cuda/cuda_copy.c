@@ -1,6 +1,8 @@
-// backend_copy. Long lines cross the bus by the copy engines, which leave the SMs to the products.
+// Long lines cross the bus by the copy engines, which leave the SMs to the products.
 // All else is for the repack kernels: an engine is slow on short lines, and on the device with an
 // odd pitch, and one launch takes many small copies.
+#include "cuda_copy.h"
+
 #include "cuda_memory.h"
 #include "cuda_state.h"
 #include "kernels/repack.h"
@@ -107,11 +109,11 @@ static void copy_by_engine(struct launch *launch, const struct repack_copy *copy
     add(launch, below);
 }
 
-bool backend_copy(struct backend *backend, unsigned stream, enum copy_kind kind,
-                  const struct copy *copies, size_t count, struct error *error)
+bool cuda_copy(const struct launch_context *context, enum copy_kind kind, const struct copy *copies,
+               size_t count, struct error *error)
 {
     struct launch launch;
-    launch.context = &backend->streams[stream];
+    launch.context = context;
     launch.count = 0;
     launch.status = cudaSuccess;
     for (const struct copy *copy = copies; copy < copies + count; copy++) {
@@ -134,4 +136,10 @@ bool backend_copy(struct backend *backend, unsigned stream, enum copy_kind kind,
     }
     flush(&launch);
     return cuda_check(launch.status, "copy a matrix", error);
+}
+
+bool backend_copy(struct backend *backend, unsigned stream, enum copy_kind kind,
+                  const struct copy *copies, size_t count, struct error *error)
+{
+    return cuda_copy(&backend->streams[stream], kind, copies, count, error);
 }

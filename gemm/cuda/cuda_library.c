@@ -260,7 +260,7 @@ bool cuda_library_multiply(struct cuda_library *library, const struct launch_con
 void cuda_library_warm(struct cuda_library *library, const struct launch_context *context,
                        uint64_t memory)
 {
-    const gemmd_dtype dtypes[] = {GEMMD_BF16, GEMMD_F16, GEMMD_F32, GEMMD_F64};
+    const gemmd_dtype dtypes[] = {GEMMD_BF16, GEMMD_F16};
     const uint64_t side = 256;
     for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++) {
         struct product product = {.alpha = {1, 0}};

@@ -11,7 +11,8 @@ struct cuda_library;
 struct cuda_library *cuda_library_open(struct error *error);
 void cuda_library_close(struct cuda_library *library);
 
-// Runs a small product of each common type, so that no request pays for the library's start.
+// Runs a small product of each 16-bit type, so that no request pays for the library's start. Other
+// types load their kernels at their first use: doing that here would delay recovery from a fault.
 // `memory` is a megabyte that may be overwritten.
 void cuda_library_warm(struct cuda_library *library, const struct launch_context *context,
                        uint64_t memory);

@@ -1,4 +1,5 @@
 // backend_multiply: a plan carried out, as copies into the scratch, the product, and its way out.
+#include "cuda_copy.h"
 #include "cuda_state.h"
 #include "gemm/repacking.h"
 #include "kernels/finish.h"
@@ -9,7 +10,6 @@
 
 struct job {
     struct backend *backend;
-    unsigned stream;
     const struct launch_context *context;
     struct error *error;
 };
@@ -27,8 +27,7 @@ static bool copy_in(const struct job *job, const struct repacking *repacking)
 {
     const struct copy *copies = repacking->copies;
     if (repacking->copy_count == 0 || copies[0].to.dtype == copies[0].from.dtype)
-        return backend_copy(job->backend, job->stream, COPY_ON_DEVICE, copies,
-                            repacking->copy_count, job->error);
+        return cuda_copy(job->context, COPY_ON_DEVICE, copies, repacking->copy_count, job->error);
     for (size_t i = 0; i < repacking->copy_count; i++) {
         struct product widening = {.d = copies[i].to};
         if (!finish(job, &widening, &copies[i].from))
@@ -45,7 +44,7 @@ static bool copy_out(const struct job *job, const struct product *product,
     if (repacking->result == REPACKING_FINISHED)
         return finish(job, product, &repacking->staged);
     struct copy copy = {.to = product->d, .from = repacking->staged};
-    return backend_copy(job->backend, job->stream, COPY_ON_DEVICE, &copy, 1, job->error);
+    return cuda_copy(job->context, COPY_ON_DEVICE, &copy, 1, job->error);
 }
 
 static bool launch_padded(const struct job *job, const struct product *product,
@@ -69,8 +68,8 @@ static bool launch_tma(const struct job *job, const struct product *product,
 {
     struct kernel_product turned = kernel_product_row_major(product);
     struct tma_options options = {plan->tile, plan->cluster, plan->phases};
-    return cuda_check(tma_launch(job->context, &turned, options, plan->scratch_size > 0),
-                      "launch the tma kernel", job->error);
+    return cuda_check(tma_launch(job->context, &turned, options), "launch the tma kernel",
+                      job->error);
 }
 
 static bool launch(const struct job *job, const struct product *product, const struct plan *plan)
@@ -115,7 +114,9 @@ bool backend_multiply(struct backend *backend, unsigned stream, const struct pro
                       const struct plan *plan, uint64_t scratch, gemmd_route *route,
                       struct error *error)
 {
-    struct job job = {backend, stream, &backend->streams[stream], error};
+    struct launch_context context = backend->streams[stream];
+    context.tma_follows = plan->route == GEMMD_ROUTE_REPACK_TMA;
+    struct job job = {backend, &context, error};
     *route = plan->route;
     if (view_is_empty(&product->d))
         return true;

@@ -7,6 +7,7 @@
 enum {
     ROUNDS = 15,
     IN_FLIGHT = 64,
+    MOST_WAITED_REQUESTS = 500,
 };
 
 struct duel {
@@ -28,14 +29,37 @@ static void run_pipelined(struct served *served, unsigned requests)
     }
 }
 
+// The median request of a turn. The first few pay for the change of turn: the GPU switches to this
+// contender's context.
+static double time_each(struct duel *duel, void (*request)(struct duel *duel))
+{
+    double times[MOST_WAITED_REQUESTS];
+    for (unsigned i = 0; i < duel->requests; i++) {
+        double start = stopwatch_now();
+        request(duel);
+        times[i] = stopwatch_now() - start;
+    }
+    return stopwatch_quantile(times, duel->requests, 0.5);
+}
+
+static void ask_gemmd(struct duel *duel)
+{
+    served_multiply(&duel->served);
+}
+
+static void ask_peer(struct duel *duel)
+{
+    local_multiply(duel->local, 0);
+    local_wait(duel->local);
+}
+
 static double run_gemmd(void *context)
 {
     struct duel *duel = context;
+    if (!duel->pipelines)
+        return time_each(duel, ask_gemmd);
     double start = stopwatch_now();
-    if (duel->pipelines)
-        run_pipelined(&duel->served, duel->requests);
-    for (unsigned i = 0; !duel->pipelines && i < duel->requests; i++)
-        served_multiply(&duel->served);
+    run_pipelined(&duel->served, duel->requests);
     return (stopwatch_now() - start) / duel->requests;
 }
 
@@ -43,12 +67,12 @@ static double run_gemmd(void *context)
 static double run_peer(void *context)
 {
     struct duel *duel = context;
+    if (!duel->pipelines)
+        return time_each(duel, ask_peer);
     double start = stopwatch_now();
-    for (unsigned i = 1; i <= duel->requests; i++) {
+    for (unsigned i = 0; i < duel->requests; i++)
         local_multiply(duel->local, 0);
-        if (!duel->pipelines || i == duel->requests)
-            local_wait(duel->local);
-    }
+    local_wait(duel->local);
     return (stopwatch_now() - start) / duel->requests;
 }
 
@@ -81,7 +105,7 @@ static void run_duel(const struct service *service, struct report *report, struc
 void service_round_trip(const struct service *service, struct report *report)
 {
     run_duel(service, report, (struct row){.name = "round-trip", .must = 0.5, .aim = 0.75},
-             service->on_gpu ? 128 : 4, (struct duel){.requests = 500});
+             service->on_gpu ? 128 : 4, (struct duel){.requests = MOST_WAITED_REQUESTS});
 }
 
 void service_pipelined(const struct service *service, struct report *report)

@@ -7,6 +7,7 @@
 #include "gemm/plan_cache.h"
 #include "gemm/plan_candidates.h"
 #include "gemm/repacking.h"
+#include "kernels/padded.h"
 #include "support/seeded.h"
 #include "support/trial_data.h"
 
@@ -146,6 +147,32 @@ Test(plan, reproducible_never_splits_k_and_is_refused_where_it_cannot_be_kept)
     product = packed(GEMMD_F64, 8, 8, 8, "nt");
     product.reproducible = true;
     expect_refusal(product, &hopper, "not for f64");
+}
+
+Test(plan, reproducible_sums_k_in_one_order_whatever_m_is_on_a_card_without_tma)
+{
+    struct padded_tile first = padded_tile_at(0);
+    for (uint64_t m = 1; m <= 8192; m *= 2) {
+        struct product product = packed(GEMMD_BF16, m, 4096, 4096, m % 3 == 1 ? "nt" : "tn");
+        product.reproducible = true;
+        struct device_traits a100 = {DEVICE_CUDA, "A100", 80, 108, 166912, .bandwidth = 2e6};
+        struct padded_tile tile =
+            padded_tile_at(plan_for(product, m % 5 < 3 ? &a100 : &ampere).tile);
+        cr_expect(tile.k == first.k && tile.warps_k == first.warps_k, "m = %d", (int)m);
+    }
+}
+
+Test(plan, the_library_gets_no_i8_sum_that_could_overflow)
+{
+    cr_expect_eq(plan_for(packed(GEMMD_I8, 64, 64, 131056, "nt"), &hopper).route,
+                 GEMMD_ROUTE_CUBLASLT);
+    cr_expect_eq(plan_for(packed(GEMMD_I8, 64, 64, 131072, "nt"), &hopper).route,
+                 GEMMD_ROUTE_PADDED);
+
+    struct trial trial = trial_make("plan", GEMMD_I8, 1, 1024, 1024, 1024, "nt");
+    trial_add_c(&trial, 1, GEMMD_I32, VIEW_ROW_MAJOR);
+    struct product product = product_of(&trial);
+    cr_expect_not_null(library_lacks_epilogue(&product, &hopper));
 }
 
 static bool lies_in_scratch(const struct view *view, const struct plan *plan, uint64_t scratch)
