@@ -235,6 +235,13 @@ def test_cpu_tensors_come_through_dlpack(client, dtype):
     assert_same(d, (a @ b.T).astype(np.float32))
 
 
+def test_a_lazily_negated_tensor_is_refused(client):
+    tensor = Tensor(np.eye(2))
+    tensor.is_neg = lambda: True
+    with pytest.raises(gemmd.InvalidArgumentError, match="b: DLPack would lose its sign"):
+        client.matmul(np.eye(2), tensor)
+
+
 @pytest.mark.skipif(DEVICE != "cpu", reason="NumPy cannot wrap GPU memory: see check_gpu.py")
 def test_an_exportable_matrix_is_wrapped_in_place(client):
     a, b = whole(5, 7), whole(7, 3)

@@ -68,6 +68,11 @@ def to_array(tensor: Any, operand: str) -> Array:
             f"{operand}: the tensor is not on the CPU; move it there, or write it into a matrix "
             "from client.zeros(..., exportable=True)"
         )
+    # PyTorch negates some views lazily, such as z.conj().imag, and exports them without the sign.
+    if hasattr(tensor, "is_neg") and tensor.is_neg():
+        raise InvalidArgumentError(
+            f"{operand}: DLPack would lose its sign; use resolve_neg() first"
+        )
     relabelled = _Relabelled(tensor)
     array: Array = np.from_dlpack(relabelled)
     return array if relabelled.dtype is None else array.view(relabelled.dtype)
