@@ -15,6 +15,9 @@ enum {
 // The library has kernels for more shapes than the model knows of, so it keeps a product that it
 // can take unless the model expects another route to need only this part of its time.
 static const double library_margin = 0.88;
+// A long product runs at its kernel's steady rate, which the model knows better.
+static const double long_library_margin = 0.95;
+static const double long_microseconds = 200;
 
 // Below this a product takes the host longer to launch than the device to run, and `padded` is the
 // one route that needs a single cheap launch at any alignment.
@@ -184,7 +187,9 @@ static bool choose_freely(const struct choice *choice, struct plan *plan, struct
         return decide(plan, *ours, "a short job, which our kernel is quicker to launch");
     if (alignment >= VIEW_PITCH_ALIGNMENT && library->alignment > 0)
         return decide(plan, *library, "every operand is %u-byte aligned", alignment);
-    if (best->microseconds > library_margin * library->microseconds)
+    double margin =
+        library->microseconds < long_microseconds ? library_margin : long_library_margin;
+    if (best->microseconds > margin * library->microseconds)
         best = library;
     if (best == library && library->alignment > 0)
         return decide(plan, *library, "every operand is %u-byte aligned", alignment);

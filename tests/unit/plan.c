@@ -95,6 +95,12 @@ Test(plan, a_misaligned_d_alone_costs_no_copy)
     cr_expect_eq(plan.scratch_size, 0);
 }
 
+Test(plan, a_large_odd_f64_product_is_repacked)
+{
+    struct product product = packed(GEMMD_F64, 4095, 4095, 4095, "nt");
+    cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_REPACK_CUBLASLT);
+}
+
 Test(plan, plain_f32_stays_with_the_library)
 {
     struct product product = packed(GEMMD_F32, 4095, 4095, 4095, "nt");
