@@ -14,7 +14,7 @@
 static const struct {
     double launch;
     double plain, transposing, finishing; // times the time that the bytes take at full bandwidth
-} copying = {1.51, 1.28, 0.846, 10.2};
+} copying = {1.43, 1.17, 1.04, 11.7};
 
 static const struct {
     double launch, cluster_launch;
@@ -25,11 +25,11 @@ static const struct {
     double load_drag;         // the part of the loads' time that is not hidden by the multiplies
     double phase_drag;        // and more with phases, whose rows share less in the L2
     double store, last_store; // for each million sums: by the storers, and by the consumers
-} tma = {2.62, 0.314, 1.13, 0.00133, 1.67, 1.3, 0.786, 0.063, 0.0826, 182, 82.9};
+} tma = {2.48, 0.314, 1.13, 0.00147, 1.63, 1.29, 0.772, 0.0417, 0.0381, 182, 89.6};
 
 // For each of its tiles: to multiply one step, and to hand the sums over.
-static const double tma_steps[TMA_TILES] = {0.554, 0.387, 0.238, 0.0661, 0.0754, 0.643, 0.135};
-static const double tma_handovers[TMA_TILES] = {1.04, 1.64, 1.44, 0.637, 0.613, 4.19, 1.55};
+static const double tma_steps[TMA_TILES] = {0.553, 0.383, 0.234, 0.0443, 0.0742, 0.644, 0.116};
+static const double tma_handovers[TMA_TILES] = {0.962, 1.5, 1.49, 0.68, 0.639, 3.94, 1.64};
 
 static const struct {
     double launch, split, part; // `part`: each one that the last block adds, for each million sums
@@ -38,11 +38,11 @@ static const struct {
     double multiply;      // for each million terms
     double step, block, store;
     double company; // a block's time when it shares its SM, as a part of its time alone
-} padded = {2.19, 1.37, 31.8, 1.16, 0.0196, 0.0337, 0.531, 0.221, 0.156, 286, 0.78};
+} padded = {2.29, 1.36, 36.3, 1.16, 0.0144, 0.0332, 0.59, 0.23, 0.071, 307, 0.827};
 
 static const struct {
     double launch, memory, step;
-} plain = {8.27, 2.07, 0.761};
+} plain = {8.96, 4.41, 0.762};
 
 // cuBLASLt on aligned operands; and what misalignment multiplies its arithmetic and its loads by.
 struct library_rates {
@@ -53,12 +53,12 @@ struct library_rates {
     double half_aligned; // the part of that loss that remains at twice an element's alignment
 };
 
-static const struct library_rates library_8_bit = {2.8, 2, 0.0875, 1.35, 0, 1, 1, 0};
-static const struct library_rates library_16_bit = {2.44, 1.06, 0.159, 1.64,
-                                                    2.57, 11.7, 3.35,  0.456};
-static const struct library_rates library_tf32 = {6.13, 1.28, 0.307, 2.42, 0.204, 5.22, 2.74, 0.57};
-static const struct library_rates library_f32 = {6.33, 1.56, 3.2, 1.29, 0, 1, 1, 0};
-static const struct library_rates library_f64 = {3.01, 1.28, 2.45, 3.18, 0, 1.24, 1.19, 0.5};
+static const struct library_rates library_8_bit = {3.41, 1.7, 0.0904, 0.841, 0, 1, 1, 0};
+static const struct library_rates library_16_bit = {2.27, 1.05, 0.161, 1.76,
+                                                    2.51, 9.98, 2.79,  0.476};
+static const struct library_rates library_tf32 = {4.95, 1.72, 0.329, 2.64, 0.195, 4.84, 1.99, 0.73};
+static const struct library_rates library_f32 = {6.11, 1.58, 3.22, 1.91, 0, 1, 1, 0};
+static const struct library_rates library_f64 = {1.93, 1.23, 2.32, 5.07, 0, 1.36, 1.2, 0.5};
 
 // Two units that work at once take a little longer than the slower one.
 static double overlapped(double one, double other)
