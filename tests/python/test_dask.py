@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from conftest import PATIENCE_S, wait_until
+from dask import delayed
 from distributed import Client, Event, LocalCluster
 from numpy.testing import assert_array_equal
 
@@ -69,15 +70,17 @@ def cluster(start_daemon, tmp_path):
 def test_a_job_survives_the_death_of_a_worker(cluster):
     client, workers = cluster
     a, b = (random.integers(-9, 9, (256, 256)).astype("f8") for _ in "ab")
-    # One block of A waits for the gate, so the job cannot end before the worker does.
+    # A's last rows wait for the gate, so the job cannot end before the worker does. They wait in
+    # one task: map_blocks would be fused into every product, and those could take all the threads.
     gate = Event("gate")
 
-    def held_back(block, block_id=None):
-        if block_id == (7, 7):
-            Event("gate").wait()
-        return block
+    @delayed
+    def held_back():
+        Event("gate").wait()
+        return a[-32:]
 
-    gated = da.from_array(a, chunks=32).map_blocks(held_back, meta=a[:0, :0])
+    last_rows = da.from_delayed(held_back(), (32, 256), a.dtype).rechunk(32)
+    gated = da.concatenate([da.from_array(a[:-32], chunks=32), last_rows])
     job = client.compute(gemmd.dask.matmul(gated, da.from_array(b, chunks=32)))
     wait_until(lambda: all(daemon.completed() for _, daemon in workers), "both daemons have work")
     workers[0][0].kill()
