@@ -110,8 +110,12 @@ static const char *refuses_matrix(const struct product *product, enum operand op
     unsigned multiple = LIBRARY_ALIGNMENT / dtype_size(product->a.dtype);
     if (view_alignment(view) >= LIBRARY_ALIGNMENT && view_line_length(view) % multiple == 0)
         return NULL;
+    bool is_in_words =
+        view_alignment(view) >= 4 && view_line_length(view) * dtype_size(view->dtype) % 4 == 0;
+    if (product->a.dtype == GEMMD_I8 && is_in_words)
+        return NULL;
     if (is_eight_bit(product)) // its heuristic accepts some of these, and the launch then fails
-        return "8-bit products need every operand and extent aligned";
+        return "FP8 needs every operand and extent on 16 bytes, and i8 on 4";
     if (dtype_is_half(product->d.dtype) && !rounds_only_the_sum(product))
         return "on misaligned operands it computes the epilogue in 16 bits";
     return NULL;

@@ -12,9 +12,9 @@
 #include "vocabulary/dtype.h"
 
 static const struct {
-    double launch;
+    double launch, finishing_launch;      // the second comes on top of the first
     double plain, transposing, finishing; // times the time that the bytes take at full bandwidth
-} copying = {1.43, 1.17, 1.04, 11.7};
+} copying = {1.43, 3, 1.17, 1.04, 11.7};
 
 static const struct {
     double launch, cluster_launch;
@@ -53,7 +53,7 @@ struct library_rates {
     double half_aligned; // the part of that loss that remains at twice an element's alignment
 };
 
-static const struct library_rates library_8_bit = {3.41, 1.7, 0.0904, 0.841, 0, 1, 1, 0};
+static const struct library_rates library_8_bit = {3.41, 1.7, 0.0904, 0.841, 7, 5.5, 1.7, 1};
 static const struct library_rates library_16_bit = {2.27, 1.05, 0.161, 1.76,
                                                     2.51, 9.98, 2.79,  0.476};
 static const struct library_rates library_tf32 = {4.95, 1.72, 0.329, 2.64, 0.195, 4.84, 1.99, 0.73};
@@ -82,7 +82,7 @@ static double memory_time(const struct product *product, const struct device_tra
 
 static double copies_time(const struct repacking *repacking, const struct device_traits *device)
 {
-    double launches = 0, bytes = 0;
+    double launches = 0, finishes = repacking->result == REPACKING_FINISHED, bytes = 0;
     bool has_plain = false;
     for (size_t i = 0; i < repacking->copy_count; i++) {
         const struct view *to = &repacking->copies[i].to, *from = &repacking->copies[i].from;
@@ -90,6 +90,7 @@ static double copies_time(const struct repacking *repacking, const struct device
         double rate = widens ? copying.finishing : transposes ? copying.transposing : copying.plain;
         bytes += rate * (bytes_of(from) + (double)view_span(to));
         launches += widens || transposes || !has_plain;
+        finishes += widens;
         has_plain |= !widens && !transposes;
     }
     if (repacking->result != REPACKING_DIRECT) {
@@ -97,7 +98,8 @@ static double copies_time(const struct repacking *repacking, const struct device
         bytes += rate * 2 * bytes_of(&repacking->staged);
         launches++;
     }
-    return launches * copying.launch + bytes / device->bandwidth;
+    return launches * copying.launch + finishes * copying.finishing_launch +
+           bytes / device->bandwidth;
 }
 
 static double tma_line_time(uint64_t alignment)

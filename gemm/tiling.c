@@ -9,7 +9,7 @@
 enum {
     GPU_SLICE_MICROSECONDS = 1000,
     CPU_SLICE_MICROSECONDS = 10000,
-    GPU_ELEMENTS_A_PROCESSOR = 128 * 128, // of D: a tile with fewer leaves processors idle
+    GPU_ELEMENTS_A_PROCESSOR = 2 * 128 * 128, // of D: a smaller tile leaves processors idle
     CPU_LEAST_TILE = 256 * 256,
     ROUND_SIZE = 256, // cuts fall on multiples of this, unless memory forces smaller ones
     LARGEST_PANEL = 256 << 20,
