@@ -5,6 +5,8 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "support/footprint.h"
@@ -298,19 +300,40 @@ Test(order, buffers_that_come_and_go_faster_than_they_are_pinned_do_not_pile_up)
     stop();
 }
 
-// To the daemon, a client that is killed is one that hangs up.
-Test(order, a_hundred_clients_that_vanish_leave_nothing)
+// A process that alone holds a connection, with a host buffer, `size` bytes of the device and a
+// product that it has not read. It has stopped itself.
+static pid_t start_doomed_client(uint64_t size)
+{
+    struct raw doomed = raw_connect(&gemmd);
+    struct raw_matrix host = raw_host(&doomed, 256, 256, 1);
+    pid_t pid = fork();
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (raw_call(&doomed, raw_allocate(size))->reply.code == GEMMD_OK) {
+            raw_send(&doomed, raw_gemm(host, host, RAW_CHUNKS));
+            raise(SIGSTOP);
+        }
+        _exit(1);
+    }
+    cr_assert_gt(pid, 0);
+    raw_close(&doomed);
+    int status;
+    cr_assert_eq(waitpid(pid, &status, WUNTRACED), pid);
+    cr_assert(WIFSTOPPED(status), "the client got no %ju bytes: status %#x", size, status);
+    return pid;
+}
+
+Test(order, a_hundred_clients_that_are_killed_leave_nothing)
 {
     uint64_t size = daemon_on_gpu() ? 1 << 30 : 40 << 20;
     connect_to(daemon_start("--slab-timeout", "0.05", NULL));
     raw_check_service(&client);
     struct footprint start = footprint_take(&gemmd, &client);
     for (int i = 0; i < 100; i++) {
-        struct raw doomed = raw_connect(&gemmd);
-        struct raw_matrix host = raw_host(&doomed, 256, 256, 1);
-        RAW_OK(raw_call(&doomed, raw_allocate(size)));
-        raw_send(&doomed, raw_gemm(host, host, RAW_CHUNKS));
-        raw_close(&doomed);
+        pid_t doomed = start_doomed_client(size);
+        cr_assert_geq(raw_status(&client, "pool.used_bytes"), (double)size);
+        kill(doomed, SIGKILL);
+        cr_assert_eq(daemon_await_exit(doomed), 128 + SIGKILL);
     }
     footprint_await(&gemmd, &client, &start);
     stop();
