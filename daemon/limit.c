@@ -52,6 +52,8 @@ static const struct limit_facts table[LIMIT_COUNT] = {
     [LIMIT_IN_FLIGHT] = {"max-in-flight", UNIT_COUNT, 1, 1 << 16, "256",
                          "a connection's unanswered requests"},
     [LIMIT_FRAME] = {"max-frame", UNIT_SIZE, 4 << 10, UINT32_MAX, "64M", "one request"},
+    [LIMIT_NESTING] = {"max-nesting", UNIT_COUNT, UNPACK_LEAST_DEPTH, UNPACK_MAX_DEPTH, "8",
+                       "levels of maps and arrays in a request"},
     [LIMIT_UNREAD] = {"max-unread", UNIT_SIZE, 64 << 10, LARGEST, "16M",
                       "replies that a connection has not read, before its jobs wait"},
     [LIMIT_USER_BUFFERED] = {"max-user-buffered", UNIT_SIZE, 64 << 10, LARGEST, "2G",
@@ -68,7 +70,6 @@ static const struct limit_facts table[LIMIT_COUNT] = {
                              "how long jobs may go on after SIGTERM"},
     [LIMIT_SLAB_TIMEOUT] = {"slab-timeout", UNIT_SECONDS, 0.001, 1e9, "5",
                             "how long unused memory is kept, at least"},
-    [LIMIT_NESTING] = {"max-nesting", UNIT_COUNT, 0, 0, "", ""},
 };
 
 static const char *const unit_names[] = {"SIZE", "N", "SECONDS"};
@@ -77,7 +78,7 @@ void limit_set_defaults(struct limits *limits)
 {
     struct error ignored;
     *limits = (struct limits){0};
-    for (enum limit limit = 0; limit < LIMIT_NESTING; limit++)
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         limit_parse(limits, limit, table[limit].fallback, &ignored);
 
     uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
@@ -86,7 +87,6 @@ void limit_set_defaults(struct limits *limits)
     limits->values[LIMIT_PINNED] = memory / 2;
     limits->values[LIMIT_USER_PINNED] = memory / 3;
     limits->values[LIMIT_DESCRIPTORS] = descriptors.rlim_max;
-    limits->values[LIMIT_NESTING] = UNPACK_MAX_DEPTH;
 }
 
 const char *limit_name(enum limit limit)
@@ -130,7 +130,7 @@ double limit_as_given(const struct limits *limits, enum limit limit)
 
 void limit_print_help(FILE *stream)
 {
-    for (enum limit limit = 0; limit < LIMIT_NESTING; limit++)
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         fprintf(stream, "  --%s %s\n        %s (default: %s)\n", table[limit].name,
                 unit_names[table[limit].unit], table[limit].meaning, table[limit].fallback);
 }

@@ -21,6 +21,7 @@ enum limit {
     LIMIT_BUFFERS,
     LIMIT_IN_FLIGHT,
     LIMIT_FRAME,
+    LIMIT_NESTING,
     LIMIT_UNREAD,
     LIMIT_USER_BUFFERED,
     LIMIT_INLINE_RESULT,
@@ -29,7 +30,6 @@ enum limit {
     LIMIT_HANG_TIMEOUT,
     LIMIT_DRAIN_TIMEOUT,
     LIMIT_SLAB_TIMEOUT,
-    LIMIT_NESTING, // the protocol's own, which has no flag
     LIMIT_COUNT,
 };
 

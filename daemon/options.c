@@ -99,11 +99,11 @@ static bool take_option(struct options *options, int option, struct error *error
 
 static bool parse(struct options *options, int argc, char **argv, struct error *error)
 {
-    struct option known[LIMIT_NESTING + sizeof plain_options / sizeof *plain_options + 1] = {0};
-    for (int limit = 0; limit < LIMIT_NESTING; limit++)
+    struct option known[LIMIT_COUNT + sizeof plain_options / sizeof *plain_options + 1] = {0};
+    for (int limit = 0; limit < LIMIT_COUNT; limit++)
         known[limit] = (struct option){limit_name((enum limit)limit), required_argument, NULL,
                                        FIRST_LIMIT + limit};
-    memcpy(known + LIMIT_NESTING, plain_options, sizeof plain_options);
+    memcpy(known + LIMIT_COUNT, plain_options, sizeof plain_options);
 
     for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
         if (!take_option(options, option, error))

@@ -276,6 +276,7 @@ static bool start(struct service *service, const struct options *options, struct
     service->devices = calloc(options->device_count, sizeof *service->devices);
     if (!service->unpacker || !service->devices)
         return error_from_errno(error, "cannot start");
+    unpack_limit_depth(service->unpacker, (int)service->limits.values[LIMIT_NESTING]);
     service->staging_anchor = arena_allocate(&service->staging, 1, error);
     if (!service->staging_anchor)
         return false;

@@ -9,6 +9,7 @@ enum {
 
 struct unpacker {
     msgpack_zone zone;
+    int max_depth;
 };
 
 enum token_kind {
@@ -32,8 +33,10 @@ struct scan {
 struct unpacker *unpack_create(void)
 {
     struct unpacker *unpacker = malloc(sizeof *unpacker);
-    if (unpacker && msgpack_zone_init(&unpacker->zone, ZONE_SIZE))
+    if (unpacker && msgpack_zone_init(&unpacker->zone, ZONE_SIZE)) {
+        unpacker->max_depth = UNPACK_DEFAULT_DEPTH;
         return unpacker;
+    }
     free(unpacker);
     return NULL;
 }
@@ -43,6 +46,11 @@ void unpack_destroy(struct unpacker *unpacker)
     if (unpacker)
         msgpack_zone_destroy(&unpacker->zone);
     free(unpacker);
+}
+
+void unpack_limit_depth(struct unpacker *unpacker, int depth)
+{
+    unpacker->max_depth = depth;
 }
 
 static inline struct token classify(unsigned marker)
@@ -98,7 +106,8 @@ static bool scan_value(struct scan *scan, uint64_t *children, struct error *erro
     return true;
 }
 
-static bool check_body(const struct frame *frame, size_t max_values, struct error *error)
+static bool check_body(const struct frame *frame, int max_depth, size_t max_values,
+                       struct error *error)
 {
     const unsigned char *body = (const unsigned char *)frame->body;
     if (frame->size == 0 || classify(body[0]).kind != TOKEN_MAP)
@@ -115,9 +124,9 @@ static bool check_body(const struct frame *frame, size_t max_values, struct erro
         if (values > max_values)
             return error_set(error, GEMMD_LIMIT_EXCEEDED,
                              "frame: it holds more than %zu keys and values", max_values);
-        if (children > 0 && depth == UNPACK_MAX_DEPTH)
+        if (children > 0 && depth == max_depth)
             return error_set(error, GEMMD_LIMIT_EXCEEDED, "frame: it nests deeper than %d",
-                             UNPACK_MAX_DEPTH);
+                             max_depth);
         if (children > 0)
             left[++depth] = children;
         while (depth >= 0 && left[depth] == 0)
@@ -130,7 +139,7 @@ static bool check_body(const struct frame *frame, size_t max_values, struct erro
 bool unpack_frame(struct unpacker *unpacker, const struct frame *frame, size_t max_values,
                   msgpack_object *root, struct error *error)
 {
-    if (!check_body(frame, max_values, error))
+    if (!check_body(frame, unpacker->max_depth, max_values, error))
         return false;
     msgpack_zone_clear(&unpacker->zone);
     size_t offset = 0;

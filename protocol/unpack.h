@@ -13,7 +13,9 @@
 #include "vocabulary/error.h"
 
 enum {
-    UNPACK_MAX_DEPTH = 8,
+    UNPACK_LEAST_DEPTH = 3, // what requests need: the request, an operand, its shape
+    UNPACK_DEFAULT_DEPTH = 8,
+    UNPACK_MAX_DEPTH = 16,
     UNPACK_STEADY_VALUES = 512, // so many keys and values are unpacked with no allocation
 };
 
@@ -21,6 +23,7 @@ struct unpacker;
 
 struct unpacker *unpack_create(void); // NULL without memory
 void unpack_destroy(struct unpacker *unpacker);
+void unpack_limit_depth(struct unpacker *unpacker, int depth); // at most UNPACK_MAX_DEPTH
 
 // The body must be exactly one map. Too much nesting or too many values is GEMMD_LIMIT_EXCEEDED,
 // anything else GEMMD_PROTOCOL_ERROR.

@@ -57,6 +57,18 @@ static void release(uint64_t buffer)
     RAW_OK(raw_call(&client, raw_about(OP_FREE, (struct raw_matrix){.spec.buffer = buffer}, NULL)));
 }
 
+// {"x": [[...1...]]}, which is no request.
+static struct raw_answer *send_nested(uint32_t depth)
+{
+    raw_write(&client, (uint32_t[]){depth + 3, 0}, FRAME_HEADER_SIZE);
+    raw_write(&client, "\x81\xa1x", 3);
+    for (uint32_t level = 1; level < depth; level++)
+        raw_write(&client, "\x91", 1);
+    raw_write(&client, "\x01", 1);
+    cr_assert(raw_receive(&client));
+    return &client.answers[0];
+}
+
 // 256 MiB from two small inputs.
 static struct request outer_product(void)
 {
@@ -77,6 +89,20 @@ Test(limits, connections)
         raw_await_status(&client, "connections", 1);
         third = raw_connect(&gemmd);
         raw_close(&third);
+        stop();
+    }
+}
+
+Test(limits, nesting)
+{
+    static const char *const depths[] = {"3", "16"};
+    for (unsigned i = 0; i < 2; i++) {
+        connect_to(daemon_start("--max-nesting", depths[i], NULL));
+        uint32_t most = (uint32_t)strtoul(depths[i], NULL, 10);
+        RAW_EXPECT(send_nested(most), GEMMD_PROTOCOL_ERROR, "missing");
+        cr_assert_eq(raw_status(&client, "limits.max-nesting.refusals"), 0);
+        RAW_EXPECT(send_nested(most + 1), GEMMD_LIMIT_EXCEEDED, depths[i]);
+        expect_counted("max-nesting");
         stop();
     }
 }

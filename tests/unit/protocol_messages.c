@@ -181,6 +181,7 @@ Test(messages, every_request_reads_back_equal)
         struct request read;
         cr_assert(request_encode(&writer, &sent, -1, &error));
         struct frame frame = take_frame(sent.op == OP_ATTACH);
+        unpack_limit_depth(unpacker, UNPACK_LEAST_DEPTH);
         cr_assert(request_decode(unpacker, &frame, &read, &error), "%u: %s", i, error.message);
         cr_assert(same_request(&sent, &read), "request %u, a %s", i, request_op_name(sent.op));
     }
