@@ -1,7 +1,4 @@
-// Each unit's time is a few terms with a physical meaning. The constants, in microseconds, are
-// fitted by least squares on the logarithm to tests/bench/plan_survey.c's measurements on Hopper.
-// Other cards enter through their SMs and their bandwidth; the choice there is sound, but not
-// tuned.
+// Each unit's time is a few terms with a physical meaning, whose rates are in plan_rates.h.
 #include "plan_cost.h"
 
 #include <math.h>
@@ -9,56 +6,8 @@
 #include "kernels/fma.h"
 #include "kernels/padded.h"
 #include "kernels/tma.h"
+#include "plan_rates.h"
 #include "vocabulary/dtype.h"
-
-static const struct {
-    double launch, finishing_launch;      // the second comes on top of the first
-    double plain, transposing, finishing; // times the time that the bytes take at full bandwidth
-} copying = {1.43, 3, 1.17, 1.04, 11.7};
-
-static const struct {
-    double launch, cluster_launch;
-    double memory;
-    double line;              // to load one line of a panel, with every SM loading
-    double line_16, line_32;  // times that, for a line that is aligned no better
-    double shared_line;       // likewise, for each block that gets a line of a shared panel
-    double load_drag;         // the part of the loads' time that is not hidden by the multiplies
-    double phase_drag;        // and more with phases, whose rows share less in the L2
-    double store, last_store; // for each million sums: by the storers, and by the consumers
-} tma = {2.48, 0.314, 1.13, 0.00147, 1.63, 1.29, 0.772, 0.0417, 0.0381, 182, 89.6};
-
-// For each of its tiles: to multiply one step, and to hand the sums over.
-static const double tma_steps[TMA_TILES] = {0.553, 0.383, 0.234, 0.0443, 0.0742, 0.644, 0.116};
-static const double tma_handovers[TMA_TILES] = {0.962, 1.5, 1.49, 0.68, 0.639, 3.94, 1.64};
-
-static const struct {
-    double launch, split, part; // `part`: each one that the last block adds, for each million sums
-    double memory;
-    double load, realign; // for each thousand elements of a panel
-    double multiply;      // for each million terms
-    double step, block, store;
-    double company; // a block's time when it shares its SM, as a part of its time alone
-} padded = {2.29, 1.36, 36.3, 1.16, 0.0144, 0.0332, 0.59, 0.23, 0.071, 307, 0.827};
-
-static const struct {
-    double launch, memory, step;
-} plain = {8.96, 4.41, 0.762};
-
-// cuBLASLt on aligned operands; and what misalignment multiplies its arithmetic and its loads by.
-struct library_rates {
-    double launch, memory;
-    double flop;  // a million of them, on one SM
-    double depth; // each thousand steps along k
-    double misaligned_launch, misaligned_flop, misaligned_memory;
-    double half_aligned; // the part of that loss that remains at twice an element's alignment
-};
-
-static const struct library_rates library_8_bit = {3.41, 1.7, 0.0904, 0.841, 7, 5.5, 1.7, 1};
-static const struct library_rates library_16_bit = {2.27, 1.05, 0.161, 1.76,
-                                                    2.51, 9.98, 2.79,  0.476};
-static const struct library_rates library_tf32 = {4.95, 1.72, 0.329, 2.64, 0.195, 4.84, 1.99, 0.73};
-static const struct library_rates library_f32 = {6.11, 1.58, 3.22, 1.91, 0, 1, 1, 0};
-static const struct library_rates library_f64 = {1.93, 1.23, 2.32, 5.07, 0, 1.36, 1.2, 0.5};
 
 // Two units that work at once take a little longer than the slower one.
 static double overlapped(double one, double other)

@@ -14,6 +14,10 @@ enum {
     LANE_COUNT,
 };
 
+enum {
+    MOST_RESTED_CASES = 32, // a longer list of shapes is timed briefly, with no rest for the card
+};
+
 // In a sweep, gemmd must keep up with the library wherever launch costs do not decide.
 #define SWEEP_MUST 0.9
 #define SWEEP_LEAST_MICROSECONDS 10
@@ -285,7 +289,7 @@ static void run_cases(const struct kernel_cases *cases, bool all_routes, struct 
     fprintf(report->table, "kernel suite on %s\n", backend_traits(rig.backend)->name);
     for (const struct kernel_case *item = cases->items; item < cases->items + cases->count;
          item++) {
-        rig.is_brief = item->is_swept;
+        rig.is_brief = item->is_swept && cases->count > MOST_RESTED_CASES;
         if (item->work == WORK_PRODUCT)
             run_product(&rig, item, all_routes, report);
         else

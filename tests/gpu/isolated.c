@@ -4,8 +4,8 @@
 //     compute-sanitizer --tool memcheck --error-exitcode 1 tests/isolated-kernels [I/N]
 //     compute-sanitizer --tool racecheck --error-exitcode 1 tests/isolated-kernels --compact [I/N]
 //
-// --compact, for the slower tools, runs only the tiny cases of plan_cover.h and shows the time of
-// each. I/N runs part I of N, counted from 1, so that N processes can share the work.
+// --compact, for racecheck and synccheck, runs only the tiny cases of plan_cover.h and shows the
+// time of each. I/N runs part I of N, counted from 1, so that N processes can share the work.
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
 #include <string.h>
