@@ -171,8 +171,8 @@ __device__ bool gather_sums(const Split &split, unsigned tile_number, unsigned p
     constexpr unsigned quads = tile.m * tile.n / 4;
     auto quad = [&](unsigned layer, unsigned i) -> float4 & {
         constexpr padded_tile layout = padded_tile_at(TileIndex);
-        return (
-            float4 &)shared[padded_sum_index(layout, layer, 4 * i / layout.n, 4 * i % layout.n)];
+        unsigned index = padded_sum_index(layout, layer, 4 * i / layout.n, 4 * i % layout.n);
+        return (float4 &)shared[index];
     };
 
     float4 *slots = split.slots + uint64_t(tile_number) * split.count * quads;

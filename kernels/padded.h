@@ -19,10 +19,11 @@ struct padded_tile {
 KERNEL_ARITHMETIC struct padded_tile padded_tile_at(unsigned index)
 {
     const struct padded_tile tiles[PADDED_TILES] = {
-        {16, 64, 128, 1, 2, 4, 4, PADDED_PADDING}, // skinny, with a k-major B
-        {16, 128, 64, 1, 2, 2, 3, PADDED_PADDING}, // skinny, with the other
-        {32, 64, 128, 1, 2, 4, 4, PADDED_PADDING},  {64, 64, 128, 2, 2, 2, 3, PADDED_PADDING},
-        {64, 128, 128, 1, 4, 2, 3, PADDED_PADDING},
+        {16, 64, 128, 1, 2, 4, 4, PADDED_PADDING},  // skinny, with a k-major B
+        {16, 128, 64, 1, 2, 2, 3, PADDED_PADDING},  // skinny, with the other
+        {32, 64, 128, 1, 2, 4, 4, PADDED_PADDING},  // small
+        {64, 64, 128, 2, 2, 2, 3, PADDED_PADDING},  // two to an SM
+        {64, 128, 128, 1, 4, 2, 3, PADDED_PADDING}, // the least shared-memory traffic
     };
     return tiles[index];
 }

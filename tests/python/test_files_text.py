@@ -104,6 +104,7 @@ REFUSED = {
     "two marks": ("1,5;2\n3.5;4\n", "line 2, column 1: '3.5' has another decimal mark"),
     "thousands or decimals": ("1,234\t5\n6\t7,890\n", "--decimal comma or --decimal point"),
     "thousands": ('"1,234.5",2\n"2,345.5",3\n', "--decimal point"),
+    "thousands by spaces": ("1 234\t2\n5 678\t3\n", "--decimal"),
     "too large": ("1e999\n", "line 1, column 1: '1e999' is too large"),
     "only words": ("a,b\nc,d\n", "no row of numbers"),
     "only comments": ("# a\n", "no numbers"),
@@ -186,6 +187,8 @@ def test_a_faulty_table_is_refused_with_its_place(gemmctl, form):
         (",0,1\n2,3,4\n", ["--no-header", "--empty-as-nan"], [[np.nan, 0, 1], [2, 3, 4]]),
         ("0,1\n0.5,1.5\n", ["--no-header"], [[0, 1], [0.5, 1.5]]),
         (",x\n1,2\n", ["--no-row-names"], [[1, 2]]),
+        ("1 234\t2\n", ["--decimal", "point"], [[1234, 2]]),
+        ("1 234\t2\n", ["--delimiter", "space"], [[1, 234, 2]]),
     ],
 )
 def test_special_values_shapes_and_overrides(gemmctl, text, flags, expected):

@@ -14,11 +14,20 @@ static bool is_quoted_name(struct cell cell)
     return cell.quoted && !memchr(cell.text.start, ',', (size_t)(cell.text.end - cell.text.start));
 }
 
+static bool groups_by_spaces(struct cell cell)
+{
+    struct cell_value value = {0};
+    return memchr(cell.text.start, ' ', (size_t)(cell.text.end - cell.text.start)) &&
+           (cell_classify(cell, '.', &value) == CELL_NUMBER ||
+            cell_classify(cell, ',', &value) == CELL_NUMBER);
+}
+
 static void add_cell(struct row_summary *row, struct cell cell, char decimal)
 {
     struct cell_value value = {0};
     enum cell_kind kind = cell_classify(cell, decimal, &value);
     uint64_t column = row->cells++;
+    row->groups_by_spaces |= kind == CELL_GARBLED && groups_by_spaces(cell);
     if (kind != CELL_EMPTY)
         row->filled = row->cells;
     if (row->unnamed == column && (kind == CELL_EMPTY || text_starts_with(cell.text, "Unnamed: 0")))
@@ -79,7 +88,10 @@ static size_t score(const struct survey *survey)
         // A lone 1,5 is two cells, unless the user says otherwise.
         bool splits = row->cells > 1;
         bool is_lone_number = survey->delimiter == ' ' && row->first_value.spelling.mark != ',';
-        if (survey_row_is_numeric(row) && (splits || is_lone_number))
+        // Between tabs, 1 234 may be one number: better to refuse it than to make two of it.
+        bool may_be_numeric =
+            survey_row_is_numeric(row) || (survey->delimiter == '\t' && row->groups_by_spaces);
+        if (may_be_numeric && (splits || is_lone_number))
             total += SURVEY_ROWS + 1;
         else
             total += splits;

@@ -18,6 +18,7 @@ struct row_summary {
     uint64_t names;
     uint64_t garbled;
     uint64_t quoted;       // without a comma, which alone would explain the quotes
+    bool groups_by_spaces; // some cell is like 1 234
     bool counts_up;        // those cells are integers, each one more than the last
     double second;         // the value of the first of them
     bool second_is_digits; // it is digits alone, straight after the delimiter
