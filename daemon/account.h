@@ -21,6 +21,8 @@ struct account {
     char found_name[NAME_SIZE];
 
     uint64_t connections, descriptors, names, pinned_bytes, device_bytes, buffered_bytes;
+    // Each device's `memory_asked` when the user last freed a buffer that it had yet to pin.
+    uint64_t abandoned_at[MAX_DEVICES];
     double device_microseconds;
     struct scheduler_user shares[MAX_DEVICES];
     LIST_ENTRY(account) link;

@@ -146,6 +146,24 @@ struct buffer *buffer_hold(struct buffer *buffer)
     return buffer;
 }
 
+static void note_abandoned_pins(const struct buffer *buffer)
+{
+    const struct service *service = buffer->owner->service;
+    for (unsigned i = 0; i < service->device_count; i++) {
+        if (memory_is_requested(buffer->host, &service->devices[i]))
+            buffer->owner->abandoned_at[i] = service->devices[i].supervisor.memory_asked;
+    }
+}
+
+// A freed buffer no longer counts against its owner's limit, though the worker may have yet to pin
+// it. Until it has, the owner's next ones are not sent, or they could pile up there without bound.
+static bool waits_for_abandoned_pins(const struct buffer *buffer, const struct device *device)
+{
+    return buffer->host && memory_is_absent(buffer->host, device) &&
+           !supervisor_has_answered(&device->supervisor,
+                                    buffer->owner->abandoned_at[device->index]);
+}
+
 void buffer_release(struct buffer *buffer)
 {
     if (--buffer->references > 0)
@@ -153,6 +171,7 @@ void buffer_release(struct buffer *buffer)
     buffer->owner->descriptors -= holds_descriptor(buffer);
     if (buffer->host) {
         account_unpin(buffer->owner, buffer->size);
+        note_abandoned_pins(buffer);
         memory_destroy(buffer->host);
     }
     if (buffer->block) {
@@ -202,6 +221,8 @@ static void on_verified(const struct task *task, enum task_outcome outcome)
 
 enum readiness buffer_prepare(struct buffer *buffer, struct device *device, struct error *error)
 {
+    if (waits_for_abandoned_pins(buffer, device))
+        return WAITING;
     struct place place = buffer_place(buffer);
     enum readiness readiness = memory_prepare(place.memory, device, error);
     if (readiness != READY || !buffer->published || buffer->verified_life == device->life)

@@ -86,7 +86,7 @@ static bool attach(struct connection *connection, const struct request *request,
     bool granted = handler_grant(connection, request->id, buffer, error);
     struct device *home = connection->home;
     if (granted && home->state == DEVICE_READY && home->supervisor.memory_orders < MOST_EARLY_PINS)
-        memory_prepare(buffer->host, home, error);
+        buffer_prepare(buffer, home, error);
     buffer_release(buffer);
     return granted;
 }

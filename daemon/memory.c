@@ -153,6 +153,16 @@ enum readiness memory_prepare(struct memory *memory, struct device *device, stru
     return WAITING;
 }
 
+bool memory_is_absent(const struct memory *memory, const struct device *device)
+{
+    return memory->states[device->index] == STATE_ABSENT;
+}
+
+bool memory_is_requested(const struct memory *memory, const struct device *device)
+{
+    return memory->states[device->index] == STATE_REQUESTED;
+}
+
 void memory_take_report(struct device *device, const struct worker_report *report, int descriptor)
 {
     struct service *service = device->service;

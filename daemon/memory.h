@@ -58,6 +58,9 @@ void memory_destroy_table(struct memory_table *table);
 // Asks the device's worker, which must be ready, to map it. After a failure the next call asks
 // anew.
 enum readiness memory_prepare(struct memory *memory, struct device *device, struct error *error);
+// Whether that has yet to be asked for, and whether the worker has yet to answer.
+bool memory_is_absent(const struct memory *memory, const struct device *device);
+bool memory_is_requested(const struct memory *memory, const struct device *device);
 // Takes the worker's answer, and `descriptor`, which may be -1.
 void memory_take_report(struct device *device, const struct worker_report *report, int descriptor);
 void memory_forget_worker(struct device *device);

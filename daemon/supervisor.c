@@ -316,11 +316,17 @@ bool supervisor_ask(struct supervisor *supervisor, const struct order_head *head
 {
     if (!queue_order(supervisor, head, range, sizeof *range, descriptor, error))
         return false;
+    supervisor->memory_asked++;
     if (supervisor->memory_orders++ == 0)
         supervisor->memory_due_ns = spin_clock_ns();
     supervisor->memory_due_ns += range->size * MAPPING_NS_A_BYTE;
     supervisor_flush(supervisor); // until then, the order costs a descriptor
     return true;
+}
+
+bool supervisor_has_answered(const struct supervisor *supervisor, uint64_t count)
+{
+    return supervisor->memory_asked - supervisor->memory_orders >= count;
 }
 
 void supervisor_flush(struct supervisor *supervisor)

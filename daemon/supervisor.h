@@ -24,6 +24,7 @@ struct supervisor {
     unsigned strikes; // deaths in quick succession
     uint64_t spawned_ns;
     unsigned memory_orders; // unanswered
+    uint64_t memory_asked;  // orders so far, to any of its workers; they are answered in turn
     uint64_t memory_due_ns;
     struct error failure;      // of the present worker, once one is known
     struct error last_failure; // of an earlier one
@@ -42,4 +43,6 @@ void supervisor_send(struct supervisor *supervisor, const struct order_head *hea
 // The same for an order that the worker answers. `descriptor` stays the caller's, and may be -1.
 bool supervisor_ask(struct supervisor *supervisor, const struct order_head *head,
                     const struct order_range *range, int descriptor, struct error *error);
+// Whether the first `count` of those are answered, or were for a worker that has gone.
+bool supervisor_has_answered(const struct supervisor *supervisor, uint64_t count);
 void supervisor_flush(struct supervisor *supervisor);

@@ -275,29 +275,65 @@ static void attach_and_free(int memfd)
     close(memfd);
 }
 
+static void attach_submit_and_cancel(int memfd)
+{
+    struct request attach = raw_request(OP_ATTACH), cancel = raw_request(OP_CANCEL);
+    struct raw_matrix one = raw_inline(1, 1, 0);
+    attach.size = sizeof(float);
+    one.spec.memory = MEMORY_BUFFER;
+    one.spec.buffer = RAW_OK(raw_await(&client, raw_queue(&client, attach, memfd)))->reply.buffer;
+    cancel.target = raw_send(&client, raw_gemm(one, one, RAW_CHUNKS));
+    raw_await_status(&client, "jobs.active", 1);
+    RAW_OK(raw_call(&client, cancel));
+    RAW_EXPECT(raw_await(&client, cancel.target), GEMMD_CANCELLED, "");
+    RAW_OK(raw_call(&client, raw_about(OP_FREE, one, NULL)));
+    close(memfd);
+}
+
 // Everyone's new buffers would wait while those that are long gone are pinned. A lock lasts as long
 // as anyone has the descriptor that took it, so it shows whether one is on its way to the worker.
-Test(order, buffers_that_come_and_go_faster_than_they_are_pinned_do_not_pile_up)
+static void expect_no_pile(void (*use)(int memfd), int end)
 {
     connect_to(daemon_start(NULL));
     pid_t worker = raw_await_worker(&client);
     kill(worker, SIGSTOP);
     for (int i = 0; i < 100; i++)
-        attach_and_free(raw_memfd(1, F_SEAL_SHRINK));
-    int memfd = raw_memfd(1, F_SEAL_SHRINK);
+        use(raw_memfd(sizeof(float), F_SEAL_SHRINK));
+    int memfd = raw_memfd(sizeof(float), F_SEAL_SHRINK);
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", memfd);
     int watcher = open(path, O_RDWR | O_CLOEXEC);
     cr_assert(watcher >= 0 && flock(memfd, LOCK_EX) == 0 && flock(watcher, LOCK_EX | LOCK_NB) != 0);
-    attach_and_free(memfd);
+    use(memfd);
     for (int waited = 0; flock(watcher, LOCK_EX | LOCK_NB) != 0; waited++) {
         cr_assert_lt(waited, DAEMON_PATIENCE_MS, "the freed buffer is still held");
         poll(NULL, 0, 1);
     }
     close(watcher);
-    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 0, "only the worker's end freed it");
-    kill(worker, SIGCONT);
+    cr_assert_eq(raw_await_worker(&client), worker, "only the worker's end freed it");
+
+    struct raw_matrix kept = raw_host(&client, 4, 4, 2);
+    uint64_t held_back = raw_send(&client, raw_gemm(kept, kept, RAW_CHUNKS));
+    raw_await_status(&client, "jobs.active", 1);
+    kill(worker, end);
+    RAW_OK(raw_await(&client, held_back));
+    cr_assert(raw_chunks_hold(&client, 16, 16));
     stop();
+}
+
+Test(order, buffers_that_come_and_go_faster_than_they_are_pinned_do_not_pile_up)
+{
+    expect_no_pile(attach_and_free, SIGCONT);
+}
+
+Test(order, buffers_of_cancelled_jobs_do_not_pile_up)
+{
+    expect_no_pile(attach_submit_and_cancel, SIGCONT);
+}
+
+Test(order, a_buffer_that_waits_behind_freed_ones_is_pinned_by_the_next_worker)
+{
+    expect_no_pile(attach_and_free, SIGKILL);
 }
 
 // A process that alone holds a connection, with a host buffer, `size` bytes of the device and a
