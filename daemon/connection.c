@@ -256,6 +256,11 @@ static struct connection *create(struct service *service, int socket, struct err
     return connection;
 }
 
+static void on_unclaimed(void *service, int descriptor)
+{
+    descriptor_discard(service, descriptor, NULL, 0);
+}
+
 bool connection_open(struct service *service, int socket)
 {
     struct error error, ignored;
@@ -273,6 +278,8 @@ bool connection_open(struct service *service, int socket)
     connection->poll.data = connection;
     connection->polling = true;
     frame_reader_init(&connection->reader, service->limits.values[LIMIT_FRAME]);
+    connection->reader.discard = on_unclaimed;
+    connection->reader.owner = service;
     TAILQ_INIT(&connection->jobs);
     TAILQ_INSERT_HEAD(&service->connections, connection, link);
     service->connection_count++;

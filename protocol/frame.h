@@ -39,6 +39,9 @@ struct frame_reader {
     int waiting[FRAME_WAITING_DESCRIPTORS];
     unsigned waiting_count;
     int current; // the last frame's descriptor, or -1
+    // If set, it is given each descriptor that the reader would close, since that can take long.
+    void (*discard)(void *owner, int descriptor);
+    void *owner;
 };
 
 // The buffer grows with the bytes that arrive, never with what a header claims.

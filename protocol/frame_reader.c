@@ -22,20 +22,21 @@ void frame_reader_init(struct frame_reader *reader, size_t limit)
     *reader = (struct frame_reader){.limit = limit, .current = -1};
 }
 
-static void close_current(struct frame_reader *reader)
+static void discard(const struct frame_reader *reader, int descriptor)
 {
-    int descriptor = frame_take_descriptor(reader);
-    if (descriptor >= 0)
+    if (descriptor == LOST)
+        return;
+    if (reader->discard)
+        reader->discard(reader->owner, descriptor);
+    else
         close(descriptor);
 }
 
 void frame_reader_destroy(struct frame_reader *reader)
 {
-    close_current(reader);
-    for (unsigned i = 0; i < reader->waiting_count; i++) {
-        if (reader->waiting[i] != LOST)
-            close(reader->waiting[i]);
-    }
+    discard(reader, frame_take_descriptor(reader));
+    for (unsigned i = 0; i < reader->waiting_count; i++)
+        discard(reader, reader->waiting[i]);
     free(reader->bytes);
     frame_reader_init(reader, reader->limit);
 }
@@ -91,8 +92,7 @@ static bool keep_descriptor(struct frame_reader *reader, int descriptor)
         reader->waiting[reader->waiting_count++] = descriptor;
         return true;
     }
-    if (descriptor != LOST)
-        close(descriptor);
+    discard(reader, descriptor);
     return false;
 }
 
@@ -170,7 +170,7 @@ static bool claim_descriptor(struct frame_reader *reader, struct error *error)
 enum frame_status frame_reader_next(struct frame_reader *reader, struct frame *frame,
                                     struct error *error)
 {
-    close_current(reader);
+    discard(reader, frame_take_descriptor(reader));
     if (frame_reader_pending(reader) == 0 && reader->waiting_count > 0) {
         error_set(error, GEMMD_PROTOCOL_ERROR, "frame: a descriptor came that no frame counts");
         return FRAME_FAILED;

@@ -190,3 +190,29 @@ Test(frames, a_hang_up_is_reported_both_ways_and_raises_no_signal)
     queue_frame(1, false);
     cr_assert_eq(frame_writer_flush(&writer, ends[1], &error), FRAME_CLOSED);
 }
+
+static void count_and_close(void *count, int descriptor)
+{
+    ++*(unsigned *)count;
+    cr_assert_eq(close(descriptor), 0, "the reader closed it too");
+}
+
+Test(frames, every_descriptor_that_nobody_takes_goes_to_the_owner)
+{
+    unsigned discarded = 0;
+    struct frame frame;
+    reader.discard = count_and_close;
+    reader.owner = &discarded;
+    for (unsigned i = 0; i <= FRAME_WAITING_DESCRIPTORS; i++) {
+        queue_frame(1, true);
+        cr_assert_eq(frame_writer_flush(&writer, ends[0], &error), FRAME_OK);
+        cr_assert_eq(frame_reader_fill(&reader, ends[1], &error),
+                     i < FRAME_WAITING_DESCRIPTORS ? FRAME_OK : FRAME_FAILED);
+    }
+    cr_assert_eq(discarded, 1, "the one too many");
+    cr_assert_eq(frame_reader_next(&reader, &frame, &error), FRAME_OK);
+    cr_assert_eq(frame_reader_next(&reader, &frame, &error), FRAME_OK);
+    cr_assert_eq(discarded, 2, "that of the frame before");
+    frame_reader_destroy(&reader);
+    cr_assert_eq(discarded, FRAME_WAITING_DESCRIPTORS + 1);
+}
