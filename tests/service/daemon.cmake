@@ -3,8 +3,6 @@ gemmd_test(service daemon
     daemon_steady.c
   LIBRARIES raw-client
   NEEDS allocation-counter)
-string(COMPARE NOTEQUAL "${GEMMD_SANITIZE}" "" sanitized)
-target_compile_definitions(service-daemon PRIVATE SANITIZED=${sanitized})
 gemmd_test(service faults SOURCES daemon_faults.c LIBRARIES raw-client NEEDS mischievous-workers)
 gemmd_test(service tiled SOURCES daemon_tiled.c LIBRARIES raw-client products)
 gemmd_test(service chaos SOURCES chaos.c chaos_client.c LIBRARIES raw-client gemmd_shared)

@@ -1,6 +1,9 @@
 // What a steady request costs the daemon.
 #include <criterion/criterion.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "support/raw.h"
@@ -11,6 +14,21 @@ enum {
     ROUNDS = 32, // in a stretch
     MOST_STRETCHES = 10,
 };
+
+// By its symbols, since plain tests are also run beside a sanitized daemon.
+static bool is_daemon_sanitized(void)
+{
+    static const char symbol[] = "san_init"; // __asan_init, __tsan_init and their like
+    int file = open(daemon_find("../bin/gemmd"), O_RDONLY | O_CLOEXEC);
+    cr_assert_geq(file, 0);
+    size_t size = (size_t)lseek(file, 0, SEEK_END);
+    void *program = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    cr_assert_neq(program, MAP_FAILED);
+    bool found = memmem(program, size, symbol, sizeof symbol) != NULL;
+    munmap(program, size);
+    close(file);
+    return found;
+}
 
 // Gives the file in which its allocations are counted.
 static int start_counted(struct daemon *gemmd)
@@ -49,7 +67,7 @@ static void run_stretch(struct raw *client, const struct request requests[KINDS]
 // the steady one: what requests themselves allocated would show in all.
 Test(steady, requests_allocate_nothing, .timeout = 200)
 {
-    if (SANITIZED)
+    if (is_daemon_sanitized())
         cr_skip_test("a sanitizer has an allocator of its own, which the counter cannot wrap");
     struct daemon gemmd;
     int file = start_counted(&gemmd);
