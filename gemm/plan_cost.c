@@ -118,9 +118,11 @@ static double padded_time(const struct plan *plan, const struct product *product
         turns > 1 &&
         2 * padded_shared_size(tile, turned.a.k_major, turned.b.k_major) < device->shared_memory;
     double gather = plan->splits > 1 ? padded.split + plan->splits * sums * padded.part : 0;
-    return padded.launch + gather * (1 + turns) / 2 +
-           overlapped(turns * block * (has_company ? padded.company : 1),
-                      padded.memory * memory_time(product, device));
+    double time = padded.launch + gather * (1 + turns) / 2 +
+                  overlapped(turns * block * (has_company ? padded.company : 1),
+                             padded.memory * memory_time(product, device));
+    bool splits_across = plan->splits > 1 && !(turned.a.k_major && turned.b.k_major);
+    return splits_across ? time * padded.split_across : time;
 }
 
 static double plain_time(const struct product *product, const struct device_traits *device)

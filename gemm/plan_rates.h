@@ -49,7 +49,8 @@ static const struct {
     double load, realign; // for each thousand elements of a panel
     double multiply;      // for each million terms
     double step, block, store;
-    double company; // a block's time when it shares its SM, as a part of its time alone
+    double company;      // a block's time when it shares its SM, as a part of its time alone
+    double split_across; // times the whole, where k is split and an operand is not k-major
 } padded = {
     .launch = 2.29,
     .split = 1.36,
@@ -62,6 +63,7 @@ static const struct {
     .block = 0.071,
     .store = 307,
     .company = 0.827,
+    .split_across = 1.12,
 };
 
 static const struct {
