@@ -1,8 +1,11 @@
 gemmd_test(service daemon
   SOURCES daemon_frames.c daemon_life.c daemon_limits.c daemon_order.c daemon_sharing.c
-    daemon_steady.c
+    daemon_steady.c daemon_fixture.c
   LIBRARIES raw-client
   NEEDS allocation-counter)
-gemmd_test(service faults SOURCES daemon_faults.c LIBRARIES raw-client NEEDS mischievous-workers)
+gemmd_test(service faults
+  SOURCES daemon_faults.c daemon_fixture.c
+  LIBRARIES raw-client
+  NEEDS mischievous-workers)
 gemmd_test(service tiled SOURCES daemon_tiled.c LIBRARIES raw-client products)
 gemmd_test(service chaos SOURCES chaos.c chaos_client.c LIBRARIES raw-client gemmd_shared)

@@ -5,24 +5,14 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "daemon_fixture.h"
 #include "support/mischief.h"
 #include "support/raw.h"
 
-static struct daemon gemmd;
-static struct raw client;
-
 static void start(const char *flag, const char *value)
 {
-    gemmd = daemon_start_with_worker(daemon_on_gpu() ? "mischievous-cuda" : "mischievous-cpu", flag,
-                                     value, NULL);
-    client = raw_connect(&gemmd);
-}
-
-static void stop(void)
-{
-    raw_check_service(&client);
-    raw_close(&client);
-    daemon_stop(&gemmd);
+    daemon_fixture_connect(daemon_start_with_worker(
+        daemon_on_gpu() ? "mischievous-cuda" : "mischievous-cpu", flag, value, NULL));
 }
 
 static struct request scaled(struct request request, double alpha)
@@ -74,7 +64,7 @@ Test(faults, a_fault_is_only_a_delay_and_named_matrices_survive_it)
                             daemon_on_gpu() ? "misaligned" : "status 70"));
     daemon_await_notice(&gemmd, "restarting");
     daemon_await_notice(&gemmd, "ready");
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(faults, only_the_job_that_kills_a_worker_alone_takes_the_blame)
@@ -103,7 +93,7 @@ Test(faults, only_the_job_that_kills_a_worker_alone_takes_the_blame)
     cr_assert(raw_chunks_hold(&other, 4, 2));
     cr_assert_eq(raw_status(&client, "workers.0.restarts"), 2);
     raw_close(&other);
-    stop();
+    daemon_fixture_stop();
 }
 
 // If the first job ran again after the second, it would find 16 in x, not 1.
@@ -116,7 +106,7 @@ Test(faults, no_job_runs_again_on_an_input_that_a_later_one_overwrote)
     raw_queue(&client, raw_gemm(y, ones, x), -1);
     RAW_OK(raw_call(&client, scaled(raw_gemm(ones, ones, z), MISCHIEF_FAULT_ONCE)));
     cr_assert(raw_holds(&client, y, 4) && raw_holds(&client, x, 16));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(faults, a_job_caught_updating_its_input_fails_and_one_behind_it_does_not)
@@ -130,7 +120,7 @@ Test(faults, a_job_caught_updating_its_input_fails_and_one_behind_it_does_not)
     RAW_EXPECT(raw_await(&client, caught), GEMMD_DEVICE_ERROR, "in place");
     RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, first)), GEMMD_SPOILED, "from");
     cr_assert(raw_holds(&client, second, 5));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(faults, an_update_that_had_not_begun_runs_again)
@@ -144,7 +134,7 @@ Test(faults, an_update_that_had_not_begun_runs_again)
     kill(worker, SIGKILL);
     RAW_OK(raw_await(&client, update));
     cr_assert(raw_holds(&client, sum, 5));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(faults, a_streamed_job_resumes_and_announces_each_panel_once)
@@ -163,7 +153,7 @@ Test(faults, a_streamed_job_resumes_and_announces_each_panel_once)
     cr_assert_eq(answer->panel_elements, SIDE * SIDE);
     cr_assert(raw_holds(&client, d, MISCHIEF_FAULT_THIRD_ONCE * DEPTH));
     cr_assert_eq(raw_status(&client, "workers.0.restarts"), 1);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(faults, a_named_matrix_that_a_fault_changed_is_refused)
@@ -177,7 +167,7 @@ Test(faults, a_named_matrix_that_a_fault_changed_is_refused)
     RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, hit)), GEMMD_DEVICE_ERROR, "publish it anew");
     cr_assert(raw_holds(&client, missed, 2));
     cr_assert(raw_holds(&client, raw_publish(&client, "hit", 64, 64, 3), 3));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(faults, a_worker_that_hangs_is_replaced)
@@ -187,7 +177,7 @@ Test(faults, a_worker_that_hangs_is_replaced)
     cr_assert(raw_chunks_hold(&client, 4, 2 * MISCHIEF_HANG_ONCE));
     cr_assert_geq(raw_status(&client, "limits.hang-timeout.refusals"), 1);
     cr_assert(daemon_has_logged(&gemmd, "hung"));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(faults, a_step_that_fails_fails_its_job_and_spares_the_worker)
@@ -198,7 +188,7 @@ Test(faults, a_step_that_fails_fails_its_job_and_spares_the_worker)
     RAW_EXPECT(raw_call(&client, raw_gemm(x, y, RAW_CHUNKS)), GEMMD_SPOILED, "b:");
     RAW_EXPECT(raw_await(&client, refused), GEMMD_UNSUPPORTED, "the test refuses");
     cr_assert_eq(raw_status(&client, "workers.0.restarts"), 0);
-    stop();
+    daemon_fixture_stop();
 }
 
 // The refused job's D is misaligned, so it would be downloaded from a workspace that it never
@@ -238,7 +228,7 @@ Test(faults, in_a_convoy_only_the_job_that_fails_goes_without_its_result)
             cr_assert_eq(d[i].values[element], i == REFUSED ? -1 : (float)(i * K));
         raw_close(&clients[i]);
     }
-    stop();
+    daemon_fixture_stop();
 }
 
 // The first few jobs fill the device, so that the others wait and are merged.
@@ -273,7 +263,7 @@ Test(faults, the_jobs_of_a_merged_launch_that_faults_run_again_singly)
     cr_assert_eq(raw_status(&client, "workers.0.restarts"), 1);
     cr_assert_eq(raw_status(&client, "jobs.merges"), 1);
     cr_assert_eq(raw_status(&client, "jobs.merged"), CLIENTS - FIRST_MERGED);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(faults, when_the_driver_has_no_memory_jobs_run_in_the_reserve)
@@ -299,7 +289,7 @@ Test(faults, when_the_driver_has_no_memory_jobs_run_in_the_reserve)
     RAW_EXPECT(raw_call(&client, raw_allocate(1)), GEMMD_OUT_OF_MEMORY, "has taken");
     unlink(crowded);
     cr_assert(raw_holds(&client, raw_device(&client, 4, 4, 7), 7));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(faults, without_a_worker_status_answers_and_jobs_wait_a_bounded_time)
@@ -315,5 +305,5 @@ Test(faults, without_a_worker_status_answers_and_jobs_wait_a_bounded_time)
     unlink(broken);
     raw_await_worker(&client);
     cr_assert(raw_holds(&client, kept, 7));
-    stop();
+    daemon_fixture_stop();
 }

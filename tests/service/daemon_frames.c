@@ -5,23 +5,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon_fixture.h"
 #include "protocol/pack.h"
 #include "support/raw.h"
 
-static struct daemon gemmd;
-static struct raw client;
-
 static void start(void)
 {
-    gemmd = daemon_start(NULL);
-    client = raw_connect(&gemmd);
-}
-
-static void stop(void)
-{
-    raw_check_service(&client);
-    raw_close(&client);
-    daemon_stop(&gemmd);
+    daemon_fixture_connect(daemon_start(NULL));
 }
 
 static struct raw_answer *send_body(struct raw *raw, const void *body, uint32_t size)
@@ -70,7 +60,7 @@ Test(frames, the_documented_exchange_works_and_hello_comes_first_and_once)
     RAW_EXPECT(raw_call(&fresh, raw_gemm(a, b, RAW_CHUNKS)), GEMMD_INVALID_ARGUMENT,
                "b: the view ends at byte 52, but its data has 48");
     raw_close(&fresh);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(frames, a_body_that_is_no_request_gets_an_error_and_the_connection_goes_on)
@@ -87,7 +77,7 @@ Test(frames, a_body_that_is_no_request_gets_an_error_and_the_connection_goes_on)
     cr_assert_neq(send_body(&client, unknown, sizeof unknown - 1)->reply.code, GEMMD_OK);
     cr_assert_eq(client.last.id, 100);
     cr_assert_not_null(strstr(client.answers[100].message, "gamma"));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(frames, a_broken_frame_ends_only_its_own_connection)
@@ -102,7 +92,7 @@ Test(frames, a_broken_frame_ends_only_its_own_connection)
     RAW_EXPECT(raw_await_hang_up(&boastful), GEMMD_PROTOCOL_ERROR, "descriptor");
     raw_close(&huge);
     raw_close(&boastful);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(frames, a_client_that_sends_a_byte_at_a_time_holds_up_nobody)
@@ -118,7 +108,7 @@ Test(frames, a_client_that_sends_a_byte_at_a_time_holds_up_nobody)
     RAW_OK(raw_await(&slow, id));
     cr_assert(raw_chunks_hold(&slow, 1, 6));
     raw_close(&slow);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(frames, only_a_writable_memfd_that_cannot_shrink_is_attached)
@@ -135,7 +125,7 @@ Test(frames, only_a_writable_memfd_that_cannot_shrink_is_attached)
     RAW_EXPECT(attach(raw_memfd(4096, F_SEAL_SHRINK), 4097), GEMMD_INVALID_ARGUMENT, "4096 bytes");
     RAW_OK(attach(raw_memfd(4097, F_SEAL_SHRINK), 4097));
     cr_assert_eq(raw_status(&client, "host.pinned_bytes"), 4097);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(frames, one_memfd_under_two_handles_is_one_memory)
@@ -148,7 +138,7 @@ Test(frames, one_memfd_under_two_handles_is_one_memory)
     other.spec.buffer = RAW_OK(attach(memfd, 64))->reply.buffer;
     RAW_EXPECT(raw_call(&client, raw_gemm(one, one, other)), GEMMD_INVALID_ARGUMENT, "overlaps a");
     RAW_EXPECT(raw_call(&client, raw_copy(other, one)), GEMMD_INVALID_ARGUMENT, "overlaps");
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(frames, handles_are_private_to_their_connection)
@@ -162,7 +152,7 @@ Test(frames, handles_are_private_to_their_connection)
     raw_device(&client, 4, 4, 0);
     RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, mine)), GEMMD_NOT_FOUND, "from");
     raw_close(&other);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(frames, absurd_sizes_are_refused)
@@ -181,5 +171,5 @@ Test(frames, absurd_sizes_are_refused)
     wide.spec.layout = (struct layout){GEMMD_F32, 2, true, {1, 1 << 24}, {1, 0}};
     RAW_EXPECT(raw_call(&client, raw_gemm(tall, wide, RAW_CHUNKS)), GEMMD_LIMIT_EXCEEDED,
                "max-inline-result");
-    stop();
+    daemon_fixture_stop();
 }

@@ -6,27 +6,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon_fixture.h"
 #include "support/raw.h"
 
 enum {
     MIB = 1 << 20,
 };
-
-static struct daemon gemmd;
-static struct raw client;
-
-static void connect_to(struct daemon started)
-{
-    gemmd = started;
-    client = raw_connect(&gemmd);
-}
-
-static void stop(void)
-{
-    raw_check_service(&client);
-    raw_close(&client);
-    daemon_stop(&gemmd);
-}
 
 static void expect_counted(const char *limit)
 {
@@ -81,7 +66,7 @@ Test(limits, connections)
 {
     static const char *const flags[] = {"--max-connections", "--max-user-connections"};
     for (unsigned i = 0; i < 2; i++) {
-        connect_to(daemon_start(flags[i], "2", NULL));
+        daemon_fixture_connect(daemon_start(flags[i], "2", NULL));
         struct raw second = raw_connect(&gemmd), third = raw_open(&gemmd);
         expect_refused(raw_await_hang_up(&third), flags[i] + 2);
         raw_close(&third);
@@ -89,7 +74,7 @@ Test(limits, connections)
         raw_await_status(&client, "connections", 1);
         third = raw_connect(&gemmd);
         raw_close(&third);
-        stop();
+        daemon_fixture_stop();
     }
 }
 
@@ -97,13 +82,13 @@ Test(limits, nesting)
 {
     static const char *const depths[] = {"3", "16"};
     for (unsigned i = 0; i < 2; i++) {
-        connect_to(daemon_start("--max-nesting", depths[i], NULL));
+        daemon_fixture_connect(daemon_start("--max-nesting", depths[i], NULL));
         uint32_t most = (uint32_t)strtoul(depths[i], NULL, 10);
         RAW_EXPECT(send_nested(most), GEMMD_PROTOCOL_ERROR, "missing");
         cr_assert_eq(raw_status(&client, "limits.max-nesting.refusals"), 0);
         RAW_EXPECT(send_nested(most + 1), GEMMD_LIMIT_EXCEEDED, depths[i]);
         expect_counted("max-nesting");
-        stop();
+        daemon_fixture_stop();
     }
 }
 
@@ -111,19 +96,20 @@ Test(limits, pinned_memory)
 {
     static const char *const flags[] = {"--max-pinned", "--max-user-pinned"};
     for (unsigned i = 0; i < 2; i++) {
-        connect_to(daemon_start(flags[i], "1M", NULL));
+        daemon_fixture_connect(daemon_start(flags[i], "1M", NULL));
         uint64_t buffer = RAW_OK(attach(&client, MIB))->reply.buffer;
         expect_refused(attach(&client, 1), flags[i] + 2);
         expect_refused(raw_call(&client, raw_copy(RAW_CHUNKS, raw_inline(1, 1, 0))), flags[i] + 2);
         release(buffer);
-        stop();
+        daemon_fixture_stop();
     }
 }
 
 Test(limits, buffers_names_and_device_memory)
 {
-    connect_to(daemon_start("--max-user-device", "1M", "--max-buffers", "3",
-                            "--max-user-descriptors", "1", "--max-user-names", "1", NULL));
+    daemon_fixture_connect(daemon_start("--max-user-device", "1M", "--max-buffers", "3",
+                                        "--max-user-descriptors", "1", "--max-user-names", "1",
+                                        NULL));
     uint64_t large = RAW_OK(raw_call(&client, raw_allocate(MIB)))->reply.buffer;
     expect_refused(raw_call(&client, raw_allocate(1)), "max-user-device");
     release(large);
@@ -139,12 +125,12 @@ Test(limits, buffers_names_and_device_memory)
 
     RAW_OK(raw_call(&client, raw_allocate(1)));
     expect_refused(raw_call(&client, raw_allocate(1)), "max-buffers");
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(limits, requests_in_flight)
 {
-    connect_to(daemon_start("--max-in-flight", "2", NULL));
+    daemon_fixture_connect(daemon_start("--max-in-flight", "2", NULL));
     struct raw_matrix x = raw_device(&client, 4, 4, 1), y = raw_device(&client, 4, 4, 1);
     pid_t worker = raw_await_worker(&client);
     kill(worker, SIGSTOP);
@@ -155,12 +141,12 @@ Test(limits, requests_in_flight)
     kill(worker, SIGCONT);
     RAW_OK(raw_await(&client, second));
     RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, y)), GEMMD_SPOILED, "");
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(limits, a_full_pool_still_runs_any_job_and_recovers)
 {
-    connect_to(daemon_start("--pool-size", "8M", "--slab-timeout", "0.05", NULL));
+    daemon_fixture_connect(daemon_start("--pool-size", "8M", "--slab-timeout", "0.05", NULL));
     double held = raw_status(&client, "pool.held_bytes");
     uint64_t first = RAW_OK(raw_call(&client, raw_allocate(MIB / 16)))->reply.buffer, last = first;
     struct raw_answer *answer;
@@ -178,12 +164,12 @@ Test(limits, a_full_pool_still_runs_any_job_and_recovers)
         release(buffer);
     release(RAW_OK(raw_call(&client, raw_allocate(6 * MIB)))->reply.buffer);
     raw_await_status(&client, "pool.held_bytes", held);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(limits, a_buffer_waits_for_memory_that_a_job_has_only_borrowed)
 {
-    connect_to(daemon_start("--pool-size", "16M", NULL));
+    daemon_fixture_connect(daemon_start("--pool-size", "16M", NULL));
     struct raw other = raw_connect(&gemmd);
     struct raw_matrix a = raw_host(&other, 1000, 1000, 1), d = raw_host(&other, 1000, 1000, 0);
     pid_t worker = raw_await_worker(&client);
@@ -197,12 +183,12 @@ Test(limits, a_buffer_waits_for_memory_that_a_job_has_only_borrowed)
     RAW_OK(raw_await(&client, allocation));
     RAW_OK(raw_await(&other, job));
     raw_close(&other);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(limits, at_the_descriptor_limit_it_refuses_restarts_a_worker_and_recovers)
 {
-    connect_to(daemon_start("--max-descriptors", "80", NULL));
+    daemon_fixture_connect(daemon_start("--max-descriptors", "80", NULL));
     struct raw_matrix kept = raw_host(&client, 4, 4, 9);
     struct raw greedy = raw_connect(&gemmd);
     struct raw_answer *answer;
@@ -221,12 +207,12 @@ Test(limits, at_the_descriptor_limit_it_refuses_restarts_a_worker_and_recovers)
     raw_await_status(&client, "connections", 1);
     while (attach(&client, 1)->reply.code != GEMMD_OK)
         continue; // descriptors are closed on another thread
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(limits, a_client_that_does_not_read_gets_no_more_time_and_is_closed)
 {
-    connect_to(daemon_start("--max-unread", "1M", "--client-timeout", "1", NULL));
+    daemon_fixture_connect(daemon_start("--max-unread", "1M", "--client-timeout", "1", NULL));
     struct raw deaf = raw_connect(&gemmd), mute = raw_connect(&gemmd);
     raw_send(&deaf, outer_product());
     raw_write(&mute, "\x10", 1);
@@ -242,25 +228,25 @@ Test(limits, a_client_that_does_not_read_gets_no_more_time_and_is_closed)
     cr_assert_lt(deaf.chunks_size, 4 * MIB);
     raw_close(&deaf);
     raw_close(&mute);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(limits, a_result_far_larger_than_the_unread_limit_arrives_whole)
 {
-    connect_to(daemon_start("--max-unread", "64K", NULL));
+    daemon_fixture_connect(daemon_start("--max-unread", "64K", NULL));
     RAW_OK(raw_call(&client, raw_gemm(raw_inline(700, 1, 2), raw_inline(1, 900, 3), RAW_CHUNKS)));
     cr_assert(raw_chunks_hold(&client, 700 * 900, 6));
     RAW_OK(raw_call(&client, raw_gemm(raw_inline(3, 1, 2), raw_inline(1, 50000, 4), RAW_CHUNKS)));
     cr_assert(raw_chunks_hold(&client, 3 * 50000, 8));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(limits, bytes_buffered_for_a_user)
 {
-    connect_to(daemon_start("--max-user-buffered", "100K", NULL));
+    daemon_fixture_connect(daemon_start("--max-user-buffered", "100K", NULL));
     struct raw hoarder = raw_connect(&gemmd);
     raw_send(&hoarder, raw_copy(RAW_CHUNKS, raw_inline(512, 512, 0)));
     expect_refused(raw_await_hang_up(&hoarder), "max-user-buffered");
     raw_close(&hoarder);
-    stop();
+    daemon_fixture_stop();
 }

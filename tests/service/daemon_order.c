@@ -9,24 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "daemon_fixture.h"
 #include "support/footprint.h"
 #include "support/raw.h"
-
-static struct daemon gemmd;
-static struct raw client;
-
-static void connect_to(struct daemon started)
-{
-    gemmd = started;
-    client = raw_connect(&gemmd);
-}
-
-static void stop(void)
-{
-    raw_check_service(&client);
-    raw_close(&client);
-    daemon_stop(&gemmd);
-}
 
 static struct raw_matrix top_row(struct raw_matrix matrix)
 {
@@ -38,7 +23,7 @@ TestSuite(order, .timeout = 120);
 
 Test(order, a_refused_job_spoils_its_output_for_later_jobs_only)
 {
-    connect_to(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start(NULL));
     struct raw_matrix x = raw_device(&client, 4, 4, 1), y = raw_device(&client, 4, 4, 2);
     struct raw_matrix z = raw_device(&client, 4, 4, 0);
     uint64_t earlier = raw_queue(&client, raw_gemm(x, y, RAW_CHUNKS), -1);
@@ -55,12 +40,12 @@ Test(order, a_refused_job_spoils_its_output_for_later_jobs_only)
     cr_assert(raw_holds(&client, z, 1));
     RAW_OK(raw_call(&client, raw_about(OP_CLEAR, y, NULL)));
     cr_assert(raw_holds(&client, y, 2));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(order, cancel_and_deadlines_answer_without_waiting_for_the_jobs_ahead)
 {
-    connect_to(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start(NULL));
     struct raw_matrix x = raw_device(&client, 4, 4, 1), y = raw_device(&client, 4, 4, 2);
     pid_t worker = raw_await_worker(&client);
     kill(worker, SIGSTOP);
@@ -75,13 +60,13 @@ Test(order, cancel_and_deadlines_answer_without_waiting_for_the_jobs_ahead)
     kill(worker, SIGCONT);
     RAW_OK(raw_await(&client, ahead));
     RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, y)), GEMMD_SPOILED, "");
-    stop();
+    daemon_fixture_stop();
 }
 
 // With strides of 0, a few bytes are days of work.
 Test(order, a_product_with_a_very_long_k_lets_others_pass_and_can_be_cancelled)
 {
-    connect_to(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start(NULL));
     struct raw_matrix a = raw_device(&client, 2, 2, 1), b = a;
     a.spec.layout.has_strides = b.spec.layout.has_strides = true;
     a.spec.layout.strides[0] = b.spec.layout.strides[1] = 1;
@@ -95,12 +80,12 @@ Test(order, a_product_with_a_very_long_k_lets_others_pass_and_can_be_cancelled)
     RAW_OK(raw_call(&client, cancel));
     RAW_EXPECT(raw_await(&client, cancel.target), GEMMD_CANCELLED, "");
     cr_assert_eq(raw_status(&client, "workers.0.restarts"), 0);
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(order, names_take_effect_in_order_with_no_wait_between)
 {
-    connect_to(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start(NULL));
     struct raw_matrix old = raw_publish(&client, "w", 2, 2, 1), new = raw_device(&client, 2, 2, 2);
     struct raw_matrix before = raw_device(&client, 2, 2, 0), after = raw_device(&client, 2, 2, 0);
     raw_queue(&client, raw_copy(before, old), -1);
@@ -112,7 +97,7 @@ Test(order, names_take_effect_in_order_with_no_wait_between)
     RAW_EXPECT(raw_await(&client, write), GEMMD_PERMISSION_DENIED, "read-only");
     cr_assert(raw_holds(&client, before, 1) && raw_holds(&client, after, 2));
     cr_assert(raw_holds(&client, new, 2), "a refused write must not spoil a published matrix");
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(order, large_jobs_of_one_connection_keep_their_dependencies)
@@ -120,31 +105,31 @@ Test(order, large_jobs_of_one_connection_keep_their_dependencies)
     enum {
         SIDE = 700
     };
-    connect_to(daemon_start("--pool-size", "16M", NULL));
+    daemon_fixture_connect(daemon_start("--pool-size", "16M", NULL));
     struct raw_matrix ones = raw_host(&client, SIDE, SIDE, 1), x = raw_host(&client, SIDE, SIDE, 1);
     struct raw_matrix y = raw_host(&client, SIDE, SIDE, 0), z = raw_host(&client, SIDE, SIDE, 0);
     raw_queue(&client, raw_gemm(x, ones, y), -1);
     raw_queue(&client, raw_gemm(ones, x, z), -1);
     raw_queue(&client, raw_gemm(y, ones, x), -1);
     cr_assert(raw_holds(&client, x, SIDE * SIDE) && raw_holds(&client, z, SIDE));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(order, new_buffers_hold_nothing_of_old_ones)
 {
-    connect_to(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start(NULL));
     struct raw other = raw_connect(&gemmd);
     raw_device(&other, 256, 256, 7);
     raw_close(&other);
     raw_await_status(&client, "pool.used_bytes", 0);
     cr_assert(raw_holds(&client, raw_device(&client, 256, 256, 0), 0));
-    stop();
+    daemon_fixture_stop();
 }
 
 // A view that only reads may take in the padding.
 Test(order, the_padding_of_a_matrix_stays_zero)
 {
-    connect_to(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start(NULL));
     struct raw_matrix matrix = raw_device(&client, 3, 5, 0);
     struct request allocate = raw_request(OP_ALLOCATE);
     allocate.layout = matrix.spec.layout;
@@ -166,13 +151,13 @@ Test(order, the_padding_of_a_matrix_stays_zero)
     cr_assert_eq(client.chunks_size, rows * pitch * sizeof(float));
     for (uint64_t i = 0; i < rows * pitch; i++)
         cr_assert_eq(((float *)client.chunks)[i], i / pitch < 3 && i % pitch < 5 ? 9 : 0);
-    stop();
+    daemon_fixture_stop();
 }
 
 // Whoever mapped it can still write it, so the pool must let go of it at once.
 Test(order, an_exported_slab_is_zeroed_whole_and_never_used_again)
 {
-    connect_to(daemon_start("--slab-timeout", "1000", NULL));
+    daemon_fixture_connect(daemon_start("--slab-timeout", "1000", NULL));
     raw_check_service(&client);
     double held = raw_status(&client, "pool.held_bytes");
     struct request allocate = raw_allocate(1);
@@ -187,13 +172,13 @@ Test(order, an_exported_slab_is_zeroed_whole_and_never_used_again)
     cr_assert(raw_holds(&client, all, 0));
     RAW_OK(raw_call(&client, raw_about(OP_FREE, all, NULL)));
     cr_assert_eq(raw_status(&client, "pool.held_bytes"), held);
-    stop();
+    daemon_fixture_stop();
 }
 
 // The copy that an exportable matrix is published as has a handle before it has zeroed memory.
 Test(order, a_copy_whose_publishing_failed_can_never_be_read)
 {
-    connect_to(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start(NULL));
     struct raw_matrix x = raw_device(&client, 4, 4, 1), exported = x, copy = x;
     struct request allocate = raw_request(OP_ALLOCATE), cancel = raw_request(OP_CANCEL);
     allocate.layout = x.spec.layout;
@@ -214,12 +199,12 @@ Test(order, a_copy_whose_publishing_failed_can_never_be_read)
     RAW_EXPECT(raw_await(&client, write), GEMMD_SPOILED, "");
     RAW_OK(raw_call(&client, raw_about(OP_CLEAR, copy, NULL)));
     RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, copy)), GEMMD_SPOILED, "");
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(order, a_failed_job_spoils_its_memfd_under_every_handle)
 {
-    connect_to(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start(NULL));
     struct raw_matrix x = raw_host(&client, 4, 4, 1), aliases[] = {x, x, x};
     struct request attach = raw_request(OP_ATTACH);
     attach.size = 4096;
@@ -235,12 +220,12 @@ Test(order, a_failed_job_spoils_its_memfd_under_every_handle)
     RAW_EXPECT(raw_await(&client, freed), GEMMD_SPOILED, "a:");
     RAW_EXPECT(raw_call(&client, raw_copy(RAW_CHUNKS, aliases[2])), GEMMD_SPOILED, "from:");
     cr_assert(raw_holds(&client, x, 1));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(order, a_buffer_outlives_its_handle_and_its_owner_while_a_job_uses_it)
 {
-    connect_to(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start(NULL));
     struct raw doomed = raw_connect(&gemmd);
     struct raw_matrix mine = raw_device(&client, 4, 4, 3), theirs = raw_device(&doomed, 4, 4, 1);
     struct raw_matrix output = raw_host(&doomed, 4, 4, 0), dropped = raw_host(&doomed, 4, 4, 0);
@@ -263,7 +248,7 @@ Test(order, a_buffer_outlives_its_handle_and_its_owner_while_a_job_uses_it)
     raw_await_status(&client, "pool.used_bytes", 0);
     raw_await_status(&client, "host.pinned_bytes", 0);
     cr_assert(output.values[15] == 4 && dropped.values[15] == 0);
-    stop();
+    daemon_fixture_stop();
 }
 
 static void attach_and_free(int memfd)
@@ -294,7 +279,7 @@ static void attach_submit_and_cancel(int memfd)
 // as anyone has the descriptor that took it, so it shows whether one is on its way to the worker.
 static void expect_no_pile(void (*use)(int memfd), int end)
 {
-    connect_to(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start(NULL));
     pid_t worker = raw_await_worker(&client);
     kill(worker, SIGSTOP);
     for (int i = 0; i < 100; i++)
@@ -318,7 +303,7 @@ static void expect_no_pile(void (*use)(int memfd), int end)
     kill(worker, end);
     RAW_OK(raw_await(&client, held_back));
     cr_assert(raw_chunks_hold(&client, 16, 16));
-    stop();
+    daemon_fixture_stop();
 }
 
 Test(order, buffers_that_come_and_go_faster_than_they_are_pinned_do_not_pile_up)
@@ -362,7 +347,7 @@ static pid_t start_doomed_client(uint64_t size)
 Test(order, a_hundred_clients_that_are_killed_leave_nothing)
 {
     uint64_t size = daemon_on_gpu() ? 1 << 30 : 40 << 20;
-    connect_to(daemon_start("--slab-timeout", "0.05", NULL));
+    daemon_fixture_connect(daemon_start("--slab-timeout", "0.05", NULL));
     raw_check_service(&client);
     struct footprint start = footprint_take(&gemmd, &client);
     for (int i = 0; i < 100; i++) {
@@ -372,5 +357,5 @@ Test(order, a_hundred_clients_that_are_killed_leave_nothing)
         cr_assert_eq(daemon_await_exit(doomed), 128 + SIGKILL);
     }
     footprint_await(&gemmd, &client, &start);
-    stop();
+    daemon_fixture_stop();
 }
