@@ -29,9 +29,14 @@ void pipeline_destroy(struct pipeline *pipeline)
     pipeline->slots = NULL;
 }
 
-static uint64_t depth(const struct job *job)
+static struct tiling_part first_part_of(const struct job *job, uint64_t tile)
 {
-    return job->tiling.count[AXIS_K];
+    return tiling_part(&job->tiling, tiling_number(&job->tiling, tile, 0));
+}
+
+static uint64_t tiles_multiplied(const struct job *job)
+{
+    return tiling_tiles_after(&job->tiling, job->pipeline.multiplied);
 }
 
 static bool stages_d(const struct job *job)
@@ -46,12 +51,10 @@ static bool stages_d(const struct job *job)
 static void rewind_job(struct job *job)
 {
     struct pipeline *pipeline = &job->pipeline;
-    uint64_t reached = divide_up(pipeline->multiplies_sent, depth(job));
-    if (reached <= pipeline->finished)
-        reached = pipeline->finished + 1;
+    uint64_t reached = tiling_tiles_after(&job->tiling, pipeline->multiplies_sent) + 1;
     if (reached > pipeline->suspect_until)
         pipeline->suspect_until = reached;
-    pipeline->uploads_sent = pipeline->finished * depth(job);
+    pipeline->uploads_sent = tiling_resume(&job->tiling, pipeline->finished);
     pipeline->multiplies_sent = pipeline->multiplied = pipeline->uploads_sent;
     pipeline->downloads_sent = pipeline->finished;
     pipeline->upload_count = 0;
@@ -73,13 +76,13 @@ static void finish_tile(struct job *job)
 {
     struct pipeline *pipeline = &job->pipeline;
     if (job->panels) {
-        struct tiling_part part = tiling_part(&job->tiling, pipeline->finished * depth(job));
+        struct tiling_part part = first_part_of(job, pipeline->finished);
         struct reply reply = {.kind = REPLY_PANEL, .id = job->id};
         memcpy(reply.panel.origin, part.start, sizeof reply.panel.origin);
         memcpy(reply.panel.shape, part.size, sizeof reply.panel.shape);
         connection_reply(job->connection, &reply, -1);
     }
-    if (++pipeline->finished * depth(job) == job->tiling.parts)
+    if (++pipeline->finished == tiling_tiles(&job->tiling))
         job_finish(job);
     else if (pipeline->finished >= pipeline->suspect_until)
         job_clear_suspicion(job);
@@ -97,8 +100,10 @@ static void on_uploaded(const struct task *task, enum task_outcome outcome)
 static void on_multiplied(const struct task *task, enum task_outcome outcome)
 {
     struct job *job = task->owner;
-    if (end_task(task, outcome, &job->timing.compute_ns) &&
-        ++job->pipeline.multiplied % depth(job) == 0 && !stages_d(job))
+    if (!end_task(task, outcome, &job->timing.compute_ns))
+        return;
+    job->pipeline.multiplied++;
+    if (!stages_d(job) && tiles_multiplied(job) > job->pipeline.finished)
         finish_tile(job);
 }
 
@@ -160,7 +165,7 @@ static bool upload_next(struct job *job)
 static void download_next(struct job *job)
 {
     const struct tiling *tiling = &job->tiling;
-    struct tiling_part part = tiling_part(tiling, job->pipeline.downloads_sent++ * depth(job));
+    struct tiling_part part = first_part_of(job, job->pipeline.downloads_sent++);
     struct transfer transfer = portion_transfer(job, &part, OPERAND_D);
     struct task *task =
         begin_copy(job, STREAM_DOWNLOAD, tiling->stages[OPERAND_D].slot_size, on_downloaded);
@@ -174,18 +179,23 @@ static void download_next(struct job *job)
 static bool can_multiply(const struct job *job)
 {
     const struct pipeline *pipeline = &job->pipeline;
-    uint64_t next = pipeline->multiplies_sent;
+    const struct tiling *tiling = &job->tiling;
     uint64_t uploaded =
         pipeline->upload_count > 0 ? pipeline->uploading[0] : pipeline->uploads_sent;
-    return next < uploaded && (next % depth(job) == 0 || next == pipeline->multiplied) &&
-           (!stages_d(job) ||
-            next / depth(job) < pipeline->finished + job->tiling.stages[OPERAND_D].slots);
+    if (pipeline->multiplies_sent >= uploaded)
+        return false;
+    struct tiling_part part = tiling_part(tiling, pipeline->multiplies_sent);
+    bool has_sums = part.first ||
+                    tiling_number(tiling, part.tile, part.index[AXIS_K] - 1) < pipeline->multiplied;
+    bool has_slot = !tiling_stages(tiling, &part, OPERAND_D) ||
+                    part.tile < pipeline->finished + tiling->stages[OPERAND_D].slots;
+    return has_sums && has_slot;
 }
 
 bool pipeline_advance(struct job *job)
 {
     struct pipeline *pipeline = &job->pipeline;
-    while (stages_d(job) && pipeline->downloads_sent < pipeline->multiplied / depth(job) &&
+    while (stages_d(job) && pipeline->downloads_sent < tiles_multiplied(job) &&
            pipeline->downloads_sent < pipeline->finished + PIPELINE_COPIES)
         download_next(job);
     while (pipeline->uploads_sent < job->tiling.parts &&

@@ -60,11 +60,12 @@ static void describe_plan(const struct job *job, struct reply *reply)
     const struct tiling *tiling = &job->tiling;
     const struct view *d = &job->product.d;
     double parts = 1;
-    if (tiling->parts > 0)
-        parts = (double)d->batch * (double)d->rows * (double)d->cols *
-                (double)tiling->count[AXIS_K] /
-                ((double)tiling->size[AXIS_BATCH] * (double)tiling->size[AXIS_M] *
-                 (double)tiling->size[AXIS_N]);
+    if (tiling->parts > 0) {
+        const struct tiling_part first = tiling_part(tiling, 0);
+        const uint64_t extent[AXIS_COUNT] = {d->batch, d->rows, d->cols, job->product.a.cols};
+        for (enum axis axis = 0; axis < AXIS_COUNT; axis++)
+            parts *= extent[axis] == 0 ? 1 : (double)extent[axis] / (double)first.size[axis];
+    }
     reply->kind = REPLY_PLAN;
     reply->layout = operand_layout(d, job->rank);
     reply->route = tiling->plan.route;

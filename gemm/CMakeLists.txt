@@ -9,6 +9,7 @@ gemmd_folder(gemm
   pool.c
   repacking.c
   tiling.c
+  tiling_forecast.c
   tiling_part.c
   validate.c
 )

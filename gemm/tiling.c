@@ -2,6 +2,7 @@
 #include "tiling.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "pool.h"
 #include "vocabulary/dtype.h"
@@ -13,7 +14,6 @@ enum {
     CPU_LEAST_TILE = 256 * 256,
     ROUND_SIZE = 256, // cuts fall on multiples of this, unless memory forces smaller ones
     LARGEST_PANEL = 256 << 20,
-    MOST_SLOTS = 4096,
     LONG_PART_SLICES = 100,      // a part that would take longer is cut along k
     LONGEST_PART_SLICES = 10000, // and if it cannot be, this is the most that it may take
     LONGEST_SUM = 1 << 24,  // beyond which k is cut whatever the prediction, which is then poor
@@ -23,7 +23,10 @@ enum {
     PADDING_ALLOWANCE = 32 << 10, // bytes; beyond them padding may add a quarter to a panel
     ROOMY_DEPTH = 4,              // slots for C and D, so that copies can run ahead and behind
     TIGHT_DEPTH = 2,
+    LEAST_K_FOR_PASSES = 4 * ROUND_SIZE,
 };
+
+#define FORECAST_MARGIN 1.05 // forecasts that are nearer each other are a tie
 
 // Which panels of A and B stay in the workspace.
 struct arrangement {
@@ -61,15 +64,14 @@ static void size_slot(struct tiling_stage *stage, gemmd_dtype dtype, const struc
 static void measure(struct tiling *tiling)
 {
     const struct product *product = &tiling->product;
-    const uint64_t extent[AXIS_COUNT] = {product->d.batch, product->d.rows, product->d.cols,
-                                         product->a.cols};
     tiling->parts = 1;
-    for (unsigned axis = 0; axis < AXIS_COUNT; axis++) {
-        tiling->count[axis] = extent[axis] == 0 ? 1 : divide_up(extent[axis], tiling->size[axis]);
+    for (enum axis axis = 0; axis < AXIS_COUNT; axis++) {
+        tiling->count[axis] = tiling_count(tiling, axis);
         if (__builtin_mul_overflow(tiling->parts, tiling->count[axis], &tiling->parts))
             tiling->parts = UINT64_MAX;
     }
-    struct tiling_part part = tiling_part(tiling, 0);
+    struct tiling_part part = {0}; // a full one
+    memcpy(part.size, tiling->size, sizeof part.size);
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
         if (!is_staged(tiling, operand))
             continue;
@@ -141,14 +143,18 @@ static uint64_t slots_for(const struct tiling *tiling, enum operand operand,
     bool repeats = tiling->product.operands[operand].batch_stride == 0;
     uint64_t batches = repeats ? 1 : count[AXIS_BATCH];
     uint64_t rows = count[AXIS_M], cols = count[AXIS_N];
-    bool streams = count[AXIS_K] > 1; // no panel is used twice running, so none is worth keeping
+    uint64_t height = arrangement->band == 0 ? rows : arrangement->band;
+    // With k cut, there is room for the panels in use and for as many that come next.
+    bool streams = count[AXIS_K] > 1;
     switch (operand) {
     case OPERAND_A:
         if (streams)
-            return 2;
-        return smaller(batches * rows, (arrangement->band == 0 ? rows : arrangement->band) + 1);
+            return tiling->in_passes ? 2 * height : 2;
+        return smaller(batches * rows, height + 1);
     case OPERAND_B:
-        return streams ? 2 : smaller(batches * cols, arrangement->keeps_b ? cols + 1 : 2);
+        if (streams)
+            return tiling->in_passes && arrangement->keeps_b ? 2 * cols : 2;
+        return smaller(batches * cols, arrangement->keeps_b ? cols + 1 : 2);
     case OPERAND_C:
     case OPERAND_D:
         return smaller(count[AXIS_BATCH] * rows * cols, arrangement->depth);
@@ -160,7 +166,7 @@ static uint64_t slots_for(const struct tiling *tiling, enum operand operand,
 
 static bool claim(struct tiling_stage *stage, uint64_t *end, uint64_t limit)
 {
-    if (stage->slots > MOST_SLOTS || stage->slots * stage->slot_size > limit - *end ||
+    if (stage->slots > TILING_MOST_SLOTS || stage->slots * stage->slot_size > limit - *end ||
         (stage->slot_size > LARGEST_PANEL && stage->slots > 0))
         return false;
     stage->offset = *end;
@@ -209,15 +215,16 @@ static bool arrange(struct tiling *tiling, uint64_t depth, uint64_t limit)
 // every combination of the first few and the last along each axis. False if there is no such part.
 static bool find_sample(const struct tiling *tiling, unsigned sample, uint64_t *number)
 {
-    *number = 0;
+    uint64_t place = 0, stretches = tiling->count[AXIS_K];
     for (unsigned axis = 0; axis < AXIS_COUNT; axis++) {
         unsigned choices = axis == AXIS_BATCH ? BATCH_SAMPLES : EDGE_SAMPLES;
         uint64_t choice = sample % choices, count = tiling->count[axis];
         if (choice >= count)
             return false;
-        *number = *number * count + (choice == choices - 1 ? count - 1 : choice);
+        place = place * count + (choice == choices - 1 ? count - 1 : choice);
         sample /= choices;
     }
+    *number = tiling_number(tiling, place / stretches, place % stretches);
     return true;
 }
 
@@ -304,6 +311,65 @@ static bool slice_along_k(struct tiling *tiling, const struct tiling_terms *term
                      LONGEST_PART_SLICES * slice_time / 1e6);
 }
 
+// Passes
+
+// As few as fit. The last is about a full one, so that it has the time to download D.
+static bool cut_into_passes(struct tiling *tiling, const struct tiling_terms *terms,
+                            struct arrangement arrangement, uint64_t summed_tiles)
+{
+    double longest = LONG_PART_SLICES * tiling_slice_microseconds(terms->device);
+    uint64_t limit = terms->workspace_size, stretch = UINT64_MAX;
+    for (uint64_t full = 1; stretch > ROUND_SIZE; full += (full + 1) / 2) {
+        uint64_t quarter = divide_up(tiling->product.a.cols, 1 + 2 + 4 * full);
+        tiling->size[AXIS_K] = stretch = round_up(4 * quarter, ROUND_SIZE);
+        measure(tiling);
+        tiling->sums.slots = summed_tiles;
+        tiling->scratch_size = 0; // at first, to spare the planner
+        if (stretch <= LONGEST_SUM && try_arrangement(tiling, arrangement, limit) &&
+            size_scratch(tiling, terms, UINT64_MAX, &(struct error){0}) &&
+            4 * tiling->plan.microseconds <= longest && try_arrangement(tiling, arrangement, limit))
+            return true;
+    }
+    return false;
+}
+
+// The sums of the whole matrix if they fit, or else those of as tall a band as does.
+static bool fit_passes(struct tiling *tiling, const struct tiling_terms *terms)
+{
+    uint64_t rows = tiling->count[AXIS_M], cols = tiling->count[AXIS_N];
+    tiling->in_passes = true;
+    for (uint64_t height = rows;; height = divide_up(height, 2)) {
+        bool is_whole = height == rows;
+        struct arrangement arrangement = {is_whole ? 0 : height, is_whole, ROOMY_DEPTH};
+        if (cut_into_passes(tiling, terms, arrangement, height * cols))
+            return true;
+        if (height == 1)
+            return false;
+    }
+}
+
+// On a tie they must spare the bus, since they need more memory and announce no tile until the
+// last.
+static bool passes_are_better(const struct tiling *passes, const struct tiling *plain,
+                              const struct tiling_terms *terms)
+{
+    struct tiling_forecast with, without;
+    struct error ignored;
+    if (!tiling_forecast(passes, terms, &with, &ignored) ||
+        !tiling_forecast(plain, terms, &without, &ignored))
+        return false;
+    if (with.uploaded * FORECAST_MARGIN < without.uploaded)
+        return with.microseconds < without.microseconds * FORECAST_MARGIN;
+    return with.microseconds * FORECAST_MARGIN < without.microseconds;
+}
+
+static bool may_run_in_passes(const struct tiling *tiling)
+{
+    return (is_staged(tiling, OPERAND_A) || is_staged(tiling, OPERAND_B)) &&
+           !tiling->product.reproducible && tiling->size[AXIS_K] >= LEAST_K_FOR_PASSES &&
+           tiling->count[AXIS_M] * tiling->count[AXIS_N] > 1;
+}
+
 bool tiling_cut(struct tiling *tiling, const struct product *product,
                 const struct tiling_terms *terms, struct error *error)
 {
@@ -323,7 +389,15 @@ bool tiling_cut(struct tiling *tiling, const struct product *product,
     if (!size_scratch(tiling, terms, UINT64_MAX, error))
         return false;
     slice(tiling, terms);
-    return fit(tiling, terms, error) && slice_along_k(tiling, terms, error);
+    if (!may_run_in_passes(tiling))
+        return fit(tiling, terms, error) && slice_along_k(tiling, terms, error);
+
+    struct tiling passes = *tiling;
+    if (!fit(tiling, terms, error) || !slice_along_k(tiling, terms, error))
+        return false;
+    if (fit_passes(&passes, terms) && passes_are_better(&passes, tiling, terms))
+        *tiling = passes;
+    return true;
 }
 
 void tiling_cut_in_order(struct tiling *tiling, const struct product *product, uint64_t bytes)

@@ -1,10 +1,14 @@
 // Cuts a product into parts that are short enough to let other work pass, and small enough for the
 // device memory at hand. It is pure: the same product and terms always give the same parts.
 //
-// A tile is a block of D. A part is a tile's product over one stretch of k, which is all of k
-// unless memory is short or k very long. An operand on the host is staged: the panel of it that a
-// part needs is copied through a slot of the workspace, one block of device memory that the caller
-// provides.
+// A tile is a block of D. A part is a tile's product over one stretch of k, which is often all of
+// k. An operand on the host is staged: the panel of it that a part needs is copied through a slot
+// of the workspace, one block of device memory that the caller provides.
+//
+// Where k is cut, either each tile is finished before the next begins, or the product runs in
+// passes: all the tiles of a matrix, or of a band of it, take one stretch and then the next. Passes
+// hold partial sums for all those tiles. In return each panel is uploaded once for them, and the
+// first two stretches are short, so that the device need not wait for long panels to have work.
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +20,7 @@
 
 enum {
     BUS_BYTES_A_MICROSECOND = 48000, // between pinned memory and a device
+    TILING_MOST_SLOTS = 4096,        // for one operand
 };
 
 enum axis {
@@ -42,12 +47,14 @@ struct tiling_stage {
 
 struct tiling {
     struct product product;
-    uint64_t size[AXIS_COUNT];  // of a part; the last along an axis may be smaller
+    uint64_t size[AXIS_COUNT];  // of a full part
     uint64_t count[AXIS_COUNT]; // of parts along each axis
     uint64_t parts;
     // The order of tiles: bands of this many rows of tiles, each column by column. With 0 it is a
     // square that grows from the first corner, which does the most work on the fewest uploads.
     uint64_t band;
+    bool in_passes;
+    uint64_t first_tile; // that a pass takes in: those before it are finished
     struct tiling_stage stages[OPERAND_COUNT];
     struct tiling_stage sums; // the partial sums, if k is cut
     uint64_t scratch_size;    // at the start of the workspace
@@ -74,8 +81,17 @@ bool tiling_cut(struct tiling *tiling, const struct product *product,
 // is staged or planned.
 void tiling_cut_in_order(struct tiling *tiling, const struct product *product, uint64_t bytes);
 
-// Parts are numbered in the order in which they run, and those of one tile follow each other.
+// What `count` must be, for the size of the parts.
+uint64_t tiling_count(const struct tiling *tiling, enum axis axis);
+// Parts are numbered in the order in which they run, and tiles in the order in which they end.
 struct tiling_part tiling_part(const struct tiling *tiling, uint64_t number);
+uint64_t tiling_number(const struct tiling *tiling, uint64_t tile, uint64_t stretch);
+uint64_t tiling_tiles(const struct tiling *tiling);
+// How many tiles are complete after so many parts.
+uint64_t tiling_tiles_after(const struct tiling *tiling, uint64_t parts);
+// Leaves out the tiles before this one, and returns the number of the part to begin again with.
+// Each tile keeps its stretches, and so its bits. Earlier numbers no longer mean anything.
+uint64_t tiling_resume(struct tiling *tiling, uint64_t tile);
 
 // Whether the part needs this operand copied: in before it runs, or for D, out after it.
 bool tiling_stages(const struct tiling *tiling, const struct tiling_part *part,
@@ -99,3 +115,12 @@ void tiling_piece(const struct tiling *tiling, const struct tiling_part *part,
 // A plan for a piece, which fits the tiling's scratch.
 bool tiling_plan(const struct tiling *tiling, const struct tiling_piece *piece,
                  const struct tiling_terms *terms, struct plan *plan, struct error *error);
+
+// For a job that has the device and the bus to itself.
+struct tiling_forecast {
+    double microseconds;
+    double uploaded; // bytes
+};
+
+bool tiling_forecast(const struct tiling *tiling, const struct tiling_terms *terms,
+                     struct tiling_forecast *forecast, struct error *error);

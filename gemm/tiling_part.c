@@ -9,6 +9,14 @@ static uint64_t smaller(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
+static uint64_t extent_of(const struct tiling *tiling, enum axis axis)
+{
+    const struct product *product = &tiling->product;
+    const uint64_t extents[AXIS_COUNT] = {product->d.batch, product->d.rows, product->d.cols,
+                                          product->a.cols};
+    return extents[axis];
+}
+
 // Each shell of the square is a new column and then a new row. Once the square fills the shorter
 // side, the rest follows along the longer one.
 static void place_in_square(uint64_t rows, uint64_t cols, uint64_t tile, uint64_t *row,
@@ -36,15 +44,55 @@ static void place_in_band(uint64_t rows, uint64_t cols, uint64_t band, uint64_t 
     *col = step / height;
 }
 
+// The tiles that go through k together. Their parts follow each other.
+struct group {
+    uint64_t first, tiles;
+};
+
+static uint64_t band_height(const struct tiling *tiling)
+{
+    return tiling->band == 0 ? tiling->count[AXIS_M] : tiling->band;
+}
+
+static struct group group_of(const struct tiling *tiling, uint64_t tile)
+{
+    if (!tiling->in_passes)
+        return (struct group){tile, 1};
+    uint64_t in_matrix = tiling->count[AXIS_M] * tiling->count[AXIS_N];
+    uint64_t in_band = band_height(tiling) * tiling->count[AXIS_N];
+    uint64_t first = tile - tile % in_matrix % in_band;
+    uint64_t tiles = smaller(in_band, in_matrix - first % in_matrix);
+    uint64_t finished = tiling->first_tile > first ? tiling->first_tile - first : 0;
+    return (struct group){first + finished, tiles - finished};
+}
+
+// Passes take a quarter of a full stretch, then a half, and then full ones. While one is being
+// multiplied, the bus has time for one that is twice as long.
+static uint64_t edge(const struct tiling *tiling, enum axis axis, uint64_t index)
+{
+    uint64_t size = tiling->size[axis];
+    if (axis != AXIS_K || !tiling->in_passes)
+        return index * size;
+    return index < 2 ? index * size / 4 : (index - 1) * size - size / 4;
+}
+
+uint64_t tiling_count(const struct tiling *tiling, enum axis axis)
+{
+    uint64_t size = tiling->size[axis], extent = extent_of(tiling, axis);
+    if (axis == AXIS_K && tiling->in_passes)
+        return 2 + divide_up(extent - edge(tiling, axis, 2), size);
+    return extent == 0 ? 1 : divide_up(extent, size);
+}
+
 struct tiling_part tiling_part(const struct tiling *tiling, uint64_t number)
 {
-    const struct product *product = &tiling->product;
-    const uint64_t extent[AXIS_COUNT] = {product->d.batch, product->d.rows, product->d.cols,
-                                         product->a.cols};
     uint64_t rows = tiling->count[AXIS_M], cols = tiling->count[AXIS_N];
-    struct tiling_part part = {.tile = number / tiling->count[AXIS_K]};
+    uint64_t stretches = tiling->count[AXIS_K];
+    struct group group = group_of(tiling, number / stretches);
+    uint64_t step = number - group.first * stretches;
+    struct tiling_part part = {.tile = group.first + step % group.tiles};
     uint64_t *index = part.index;
-    index[AXIS_K] = number % tiling->count[AXIS_K];
+    index[AXIS_K] = step / group.tiles;
     index[AXIS_BATCH] = part.tile / (rows * cols);
     uint64_t tile = part.tile % (rows * cols);
     if (tiling->band == 0)
@@ -52,13 +100,40 @@ struct tiling_part tiling_part(const struct tiling *tiling, uint64_t number)
     else
         place_in_band(rows, cols, tiling->band, tile, &index[AXIS_M], &index[AXIS_N]);
 
-    for (unsigned axis = 0; axis < AXIS_COUNT; axis++) {
-        part.start[axis] = index[axis] * tiling->size[axis];
-        part.size[axis] = smaller(tiling->size[axis], extent[axis] - part.start[axis]);
+    for (enum axis axis = 0; axis < AXIS_COUNT; axis++) {
+        bool is_last = index[axis] + 1 == tiling->count[axis];
+        uint64_t end = is_last ? extent_of(tiling, axis) : edge(tiling, axis, index[axis] + 1);
+        part.start[axis] = edge(tiling, axis, index[axis]);
+        part.size[axis] = end - part.start[axis];
     }
     part.first = index[AXIS_K] == 0;
-    part.last = index[AXIS_K] + 1 == tiling->count[AXIS_K];
+    part.last = index[AXIS_K] + 1 == stretches;
     return part;
+}
+
+uint64_t tiling_number(const struct tiling *tiling, uint64_t tile, uint64_t stretch)
+{
+    struct group group = group_of(tiling, tile);
+    return group.first * tiling->count[AXIS_K] + stretch * group.tiles + (tile - group.first);
+}
+
+uint64_t tiling_tiles(const struct tiling *tiling)
+{
+    return tiling->parts / tiling->count[AXIS_K];
+}
+
+uint64_t tiling_tiles_after(const struct tiling *tiling, uint64_t parts)
+{
+    uint64_t stretches = tiling->count[AXIS_K];
+    uint64_t first = group_of(tiling, parts / stretches).first;
+    uint64_t last_pass = tiling_number(tiling, first, stretches - 1);
+    return first + (parts > last_pass ? parts - last_pass : 0);
+}
+
+uint64_t tiling_resume(struct tiling *tiling, uint64_t tile)
+{
+    tiling->first_tile = tile;
+    return tiling_number(tiling, tile, 0);
 }
 
 bool tiling_stages(const struct tiling *tiling, const struct tiling_part *part,
@@ -71,6 +146,17 @@ bool tiling_stages(const struct tiling *tiling, const struct tiling_part *part,
     return part->last || (operand != OPERAND_D && operand != OPERAND_BIAS);
 }
 
+// Panels are numbered in the order in which they are first needed, so that those in use together
+// take different slots.
+static uint64_t input_panel(const struct tiling *tiling, const struct tiling_part *part,
+                            enum axis axis, uint64_t batch)
+{
+    uint64_t count = tiling->count[axis], index = part->index[axis];
+    uint64_t together = !tiling->in_passes ? 1 : axis == AXIS_M ? band_height(tiling) : count;
+    uint64_t group = batch * divide_up(count, together) + index / together;
+    return (group * tiling->count[AXIS_K] + part->index[AXIS_K]) * together + index % together;
+}
+
 uint64_t tiling_panel(const struct tiling *tiling, const struct tiling_part *part,
                       enum operand operand)
 {
@@ -78,11 +164,9 @@ uint64_t tiling_panel(const struct tiling *tiling, const struct tiling_part *par
     enum axis axis = operand == OPERAND_A || operand == OPERAND_SCALE_A ? AXIS_M : AXIS_N;
     switch (operand) {
     case OPERAND_A:
-    case OPERAND_B: {
-        uint64_t batch = view->batch_stride == 0 ? 0 : part->index[AXIS_BATCH];
-        return (batch * tiling->count[axis] + part->index[axis]) * tiling->count[AXIS_K] +
-               part->index[AXIS_K];
-    }
+    case OPERAND_B:
+        return input_panel(tiling, part, axis,
+                           view->batch_stride == 0 ? 0 : part->index[AXIS_BATCH]);
     case OPERAND_C:
     case OPERAND_D:
         return part->tile;
@@ -158,7 +242,7 @@ static void carry_sums(const struct tiling *tiling, const struct tiling_part *pa
     struct product *product = &piece->product;
     struct view sums = lay_out(&tiling->sums, dtype_accumulator(product->a.dtype), &product->d,
                                view_order(&tiling->product.d));
-    sums.start = tiling->sums.offset;
+    sums.start = tiling->sums.offset + part->tile % tiling->sums.slots * tiling->sums.slot_size;
     sums.padded = false;
     if (!part->first) {
         product->c = sums;

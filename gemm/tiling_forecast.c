@@ -1,0 +1,68 @@
+// Plays a tiling through on paper, to tell the better of two.
+#include <math.h>
+#include <string.h>
+
+#include "tiling.h"
+#include "vocabulary/dtype.h"
+
+enum {
+    PLAYED_PARTS = 2048, // the rest are taken to go as these did
+};
+
+static double volume_of(const uint64_t size[AXIS_COUNT])
+{
+    return (double)size[AXIS_BATCH] * (double)size[AXIS_M] * (double)size[AXIS_N] *
+           (double)size[AXIS_K];
+}
+
+static double bytes_copied(const struct tiling *tiling, const struct tiling_part *part,
+                           enum operand operand)
+{
+    if (!tiling_stages(tiling, part, operand))
+        return 0;
+    struct view source = tiling_source(tiling, part, operand);
+    return (double)(source.batch * source.rows * source.cols * dtype_size(source.dtype));
+}
+
+// `held` has the panel in each of the operand's slots.
+static double bytes_lacking(const struct tiling *tiling, const struct tiling_part *part,
+                            enum operand operand, uint64_t *held)
+{
+    if (!tiling_stages(tiling, part, operand))
+        return 0;
+    uint64_t panel = tiling_panel(tiling, part, operand);
+    uint64_t *slot = &held[panel % tiling->stages[operand].slots];
+    bool is_there = *slot == panel;
+    *slot = panel;
+    return is_there ? 0 : bytes_copied(tiling, part, operand);
+}
+
+bool tiling_forecast(const struct tiling *tiling, const struct tiling_terms *terms,
+                     struct tiling_forecast *forecast, struct error *error)
+{
+    uint64_t a_held[TILING_MOST_SLOTS], b_held[TILING_MOST_SLOTS];
+    memset(a_held, 0xff, tiling->stages[OPERAND_A].slots * sizeof *a_held);
+    memset(b_held, 0xff, tiling->stages[OPERAND_B].slots * sizeof *b_held);
+    double uploaded = 0, volume = 0;
+    double multiplied_at = 0, downloaded_at = 0;
+    for (uint64_t number = 0; number < tiling->parts && number < PLAYED_PARTS; number++) {
+        struct tiling_part part = tiling_part(tiling, number);
+        struct tiling_piece piece;
+        struct plan plan;
+        tiling_piece(tiling, &part, &piece);
+        if (!tiling_plan(tiling, &piece, terms, &plan, error))
+            return false;
+        uploaded += bytes_lacking(tiling, &part, OPERAND_A, a_held) +
+                    bytes_lacking(tiling, &part, OPERAND_B, b_held) +
+                    bytes_copied(tiling, &part, OPERAND_C);
+        multiplied_at = fmax(multiplied_at, uploaded / BUS_BYTES_A_MICROSECOND) + plan.microseconds;
+        downloaded_at = fmax(downloaded_at, multiplied_at) +
+                        bytes_copied(tiling, &part, OPERAND_D) / BUS_BYTES_A_MICROSECOND;
+        volume += volume_of(part.size);
+    }
+    const struct view *d = &tiling->product.d;
+    double scale =
+        volume_of((uint64_t[]){d->batch, d->rows, d->cols, tiling->product.a.cols}) / volume;
+    *forecast = (struct tiling_forecast){downloaded_at * scale, uploaded * scale};
+    return true;
+}
