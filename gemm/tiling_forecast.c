@@ -43,7 +43,7 @@ bool tiling_forecast(const struct tiling *tiling, const struct tiling_terms *ter
     uint64_t a_held[TILING_MOST_SLOTS], b_held[TILING_MOST_SLOTS];
     memset(a_held, 0xff, tiling->stages[OPERAND_A].slots * sizeof *a_held);
     memset(b_held, 0xff, tiling->stages[OPERAND_B].slots * sizeof *b_held);
-    double uploaded = 0, volume = 0;
+    double uploaded = 0, downloaded = 0, volume = 0;
     double multiplied_at = 0, downloaded_at = 0;
     for (uint64_t number = 0; number < tiling->parts && number < PLAYED_PARTS; number++) {
         struct tiling_part part = tiling_part(tiling, number);
@@ -56,13 +56,16 @@ bool tiling_forecast(const struct tiling *tiling, const struct tiling_terms *ter
                     bytes_lacking(tiling, &part, OPERAND_B, b_held) +
                     bytes_copied(tiling, &part, OPERAND_C);
         multiplied_at = fmax(multiplied_at, uploaded / BUS_BYTES_A_MICROSECOND) + plan.microseconds;
-        downloaded_at = fmax(downloaded_at, multiplied_at) +
-                        bytes_copied(tiling, &part, OPERAND_D) / BUS_BYTES_A_MICROSECOND;
+        double out = bytes_copied(tiling, &part, OPERAND_D);
+        downloaded_at = fmax(downloaded_at, multiplied_at) + out / BUS_BYTES_A_MICROSECOND;
+        downloaded += out;
         volume += volume_of(part.size);
     }
     const struct view *d = &tiling->product.d;
     double scale =
         volume_of((uint64_t[]){d->batch, d->rows, d->cols, tiling->product.a.cols}) / volume;
-    *forecast = (struct tiling_forecast){downloaded_at * scale, uploaded * scale};
+    // Many a bus moves little more in both directions together than it does in one.
+    double end = fmax(downloaded_at, (uploaded + downloaded) / BUS_BYTES_A_MICROSECOND);
+    *forecast = (struct tiling_forecast){end * scale, uploaded * scale};
     return true;
 }
