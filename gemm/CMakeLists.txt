@@ -10,6 +10,7 @@ gemmd_folder(gemm
   repacking.c
   tiling.c
   tiling_forecast.c
+  tiling_layout.c
   tiling_part.c
   validate.c
 )

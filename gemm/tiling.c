@@ -1,10 +1,10 @@
-// Chooses the size of the parts, first for time and then for memory, and lays out the workspace.
+// Chooses the size of the parts, first for time and then for memory, and whether to run in passes.
 #include "tiling.h"
 
 #include <inttypes.h>
-#include <string.h>
 
-#include "pool.h"
+#include "tiling_forecast.h"
+#include "tiling_layout.h"
 #include "vocabulary/dtype.h"
 
 enum {
@@ -12,28 +12,18 @@ enum {
     CPU_SLICE_MICROSECONDS = 10000,
     GPU_ELEMENTS_A_PROCESSOR = 2 * 128 * 128, // of D: a smaller tile leaves processors idle
     CPU_LEAST_TILE = 256 * 256,
-    ROUND_SIZE = 256, // cuts fall on multiples of this, unless memory forces smaller ones
-    LARGEST_PANEL = 256 << 20,
-    LONG_PART_SLICES = 100,      // a part that would take longer is cut along k
+    ROUND_SIZE = 256,       // cuts fall on multiples of this, unless memory forces smaller ones
+    LONG_LINE = 32 << 10,   // bytes; a busy GPU copies lines of half this a third slower
+    MOST_OBLONG = 4,        // a tile that keeps its lines long
+    LONG_PART_SLICES = 100, // a part that would take longer is cut along k
     LONGEST_PART_SLICES = 10000, // and if it cannot be, this is the most that it may take
-    LONGEST_SUM = 1 << 24,  // beyond which k is cut whatever the prediction, which is then poor
-    BATCH_SAMPLES = 16 + 1, // a batch's offsets from 16 bytes repeat after as many matrices
-    EDGE_SAMPLES = 2 + 1,
-    SAMPLES = BATCH_SAMPLES * EDGE_SAMPLES * EDGE_SAMPLES * EDGE_SAMPLES,
-    PADDING_ALLOWANCE = 32 << 10, // bytes; beyond them padding may add a quarter to a panel
-    ROOMY_DEPTH = 4,              // slots for C and D, so that copies can run ahead and behind
+    LONGEST_SUM = 1 << 24, // beyond which k is cut whatever the prediction, which is then poor
+    ROOMY_DEPTH = 4,       // slots for C and D, so that copies can run ahead and behind
     TIGHT_DEPTH = 2,
     LEAST_K_FOR_PASSES = 4 * ROUND_SIZE,
 };
 
 #define FORECAST_MARGIN 1.05 // forecasts that are nearer each other are a tie
-
-// Which panels of A and B stay in the workspace.
-struct arrangement {
-    uint64_t band;
-    bool keeps_b;
-    uint64_t depth;
-};
 
 double tiling_slice_microseconds(const struct device_traits *device)
 {
@@ -45,67 +35,21 @@ static uint64_t smaller(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-static bool is_staged(const struct tiling *tiling, enum operand operand)
+static bool stages_inputs(const struct tiling *tiling)
 {
-    return tiling->stages[operand].slots > 0;
-}
-
-static void size_slot(struct tiling_stage *stage, gemmd_dtype dtype, const struct view *shape,
-                      enum view_order order, bool may_pad)
-{
-    struct view packed = view_packed(dtype, shape->batch, shape->rows, shape->cols, order);
-    struct view padded = view_padded(dtype, shape->batch, shape->rows, shape->cols, order);
-    uint64_t least = view_span(&packed);
-    stage->padded = may_pad && view_span(&padded) <= least + least / 4 + PADDING_ALLOWANCE;
-    stage->slot_size = round_up(stage->padded ? view_span(&padded) : least, POOL_ALIGNMENT);
-}
-
-// Brings everything that follows from the size of a part up to date.
-static void measure(struct tiling *tiling)
-{
-    const struct product *product = &tiling->product;
-    tiling->parts = 1;
-    for (enum axis axis = 0; axis < AXIS_COUNT; axis++) {
-        tiling->count[axis] = tiling_count(tiling, axis);
-        if (__builtin_mul_overflow(tiling->parts, tiling->count[axis], &tiling->parts))
-            tiling->parts = UINT64_MAX;
-    }
-    struct tiling_part part = {0}; // a full one
-    memcpy(part.size, tiling->size, sizeof part.size);
-    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
-        if (!is_staged(tiling, operand))
-            continue;
-        struct view source = tiling_source(tiling, &part, operand);
-        size_slot(&tiling->stages[operand], source.dtype, &source,
-                  view_order(&product->operands[operand]), operand <= OPERAND_D);
-    }
-    if (tiling->count[AXIS_K] > 1) {
-        struct view tile = tiling_source(tiling, &part, OPERAND_D);
-        tiling->sums.slots = 1;
-        size_slot(&tiling->sums, dtype_accumulator(product->a.dtype), &tile,
-                  view_order(&product->d), true);
-    }
+    return tiling_layout_is_staged(tiling, OPERAND_A) || tiling_layout_is_staged(tiling, OPERAND_B);
 }
 
 // Sizes are powers of two, whose counts of the kernels' own tiles fill a GPU evenly.
 static void halve(struct tiling *tiling, enum axis axis)
 {
     tiling->size[axis] = UINT64_C(1) << (63 - __builtin_clzll(tiling->size[axis] - 1));
-    measure(tiling);
+    tiling_layout_measure(tiling);
 }
 
 static enum axis longer_side(const struct tiling *tiling)
 {
     return tiling->size[AXIS_N] >= tiling->size[AXIS_M] ? AXIS_N : AXIS_M;
-}
-
-static bool plan_part(const struct tiling *tiling, uint64_t number,
-                      const struct tiling_terms *terms, struct plan *plan, struct error *error)
-{
-    struct tiling_part part = tiling_part(tiling, number);
-    struct tiling_piece piece;
-    tiling_piece(tiling, &part, &piece);
-    return tiling_plan(tiling, &piece, terms, plan, error);
 }
 
 // Slicing for time
@@ -116,8 +60,20 @@ static double tile_elements(const struct tiling *tiling)
     return (double)size[AXIS_BATCH] * (double)size[AXIS_M] * (double)size[AXIS_N];
 }
 
+static enum axis side_to_slice(const struct tiling *tiling, bool keeps_lines)
+{
+    const struct view *d = &tiling->product.d;
+    enum axis along = view_order(d) == VIEW_ROW_MAJOR ? AXIS_N : AXIS_M;
+    enum axis across = along == AXIS_N ? AXIS_M : AXIS_N;
+    if (keeps_lines && tiling_layout_is_staged(tiling, OPERAND_D) &&
+        tiling->size[along] * dtype_size(d->dtype) == LONG_LINE &&
+        tiling->size[along] < MOST_OBLONG * tiling->size[across])
+        return across;
+    return longer_side(tiling);
+}
+
 // A job that the bus binds is sliced too, so that its copies overlap each other.
-static void slice(struct tiling *tiling, const struct tiling_terms *terms)
+static void slice(struct tiling *tiling, const struct tiling_terms *terms, bool keeps_lines)
 {
     const struct device_traits *device = terms->device;
     double least = device->kind == DEVICE_CPU
@@ -127,7 +83,8 @@ static void slice(struct tiling *tiling, const struct tiling_terms *terms)
         (tiling->plan.microseconds + tiling->bus_microseconds) / tiling_slice_microseconds(device);
     double wanted = tile_elements(tiling) / slices;
     while (tile_elements(tiling) > wanted && tile_elements(tiling) > least) {
-        enum axis axis = tiling->size[AXIS_BATCH] > 1 ? AXIS_BATCH : longer_side(tiling);
+        enum axis axis =
+            tiling->size[AXIS_BATCH] > 1 ? AXIS_BATCH : side_to_slice(tiling, keeps_lines);
         if (axis != AXIS_BATCH && tiling->size[axis] <= ROUND_SIZE)
             break;
         halve(tiling, axis);
@@ -135,61 +92,6 @@ static void slice(struct tiling *tiling, const struct tiling_terms *terms)
 }
 
 // Fitting into memory
-
-static uint64_t slots_for(const struct tiling *tiling, enum operand operand,
-                          const struct arrangement *arrangement)
-{
-    const uint64_t *count = tiling->count;
-    bool repeats = tiling->product.operands[operand].batch_stride == 0;
-    uint64_t batches = repeats ? 1 : count[AXIS_BATCH];
-    uint64_t rows = count[AXIS_M], cols = count[AXIS_N];
-    uint64_t height = arrangement->band == 0 ? rows : arrangement->band;
-    // With k cut, there is room for the panels in use and for as many that come next.
-    bool streams = count[AXIS_K] > 1;
-    switch (operand) {
-    case OPERAND_A:
-        if (streams)
-            return tiling->in_passes ? 2 * height : 2;
-        return smaller(batches * rows, height + 1);
-    case OPERAND_B:
-        if (streams)
-            return tiling->in_passes && arrangement->keeps_b ? 2 * cols : 2;
-        return smaller(batches * cols, arrangement->keeps_b ? cols + 1 : 2);
-    case OPERAND_C:
-    case OPERAND_D:
-        return smaller(count[AXIS_BATCH] * rows * cols, arrangement->depth);
-    default:
-        return smaller(operand == OPERAND_SCALE_A ? rows : cols,
-                       arrangement->depth * arrangement->depth);
-    }
-}
-
-static bool claim(struct tiling_stage *stage, uint64_t *end, uint64_t limit)
-{
-    if (stage->slots > TILING_MOST_SLOTS || stage->slots * stage->slot_size > limit - *end ||
-        (stage->slot_size > LARGEST_PANEL && stage->slots > 0))
-        return false;
-    stage->offset = *end;
-    *end += stage->slots * stage->slot_size;
-    return true;
-}
-
-static bool try_arrangement(struct tiling *tiling, struct arrangement arrangement, uint64_t limit)
-{
-    uint64_t end = tiling->scratch_size;
-    if (end > limit || !claim(&tiling->sums, &end, limit))
-        return false;
-    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
-        if (!is_staged(tiling, operand))
-            continue;
-        tiling->stages[operand].slots = slots_for(tiling, operand, &arrangement);
-        if (!claim(&tiling->stages[operand], &end, limit))
-            return false;
-    }
-    tiling->band = arrangement.band;
-    tiling->workspace_size = end;
-    return true;
-}
 
 // Best first: keep both inputs; keep one and stream the other past it, which still uploads each
 // once; keep as tall a band of A as fits, and upload B once for each band.
@@ -199,54 +101,17 @@ static bool arrange(struct tiling *tiling, uint64_t depth, uint64_t limit)
     uint64_t a_size = rows * tiling->stages[OPERAND_A].slot_size;
     uint64_t b_size = cols * tiling->stages[OPERAND_B].slot_size;
     if (a_size > 0 && b_size > 0 && rows > 1 && cols > 1 &&
-        try_arrangement(tiling, (struct arrangement){0, true, depth}, limit))
+        tiling_layout_arrange(tiling, (struct tiling_arrangement){0, true, depth}, limit))
         return true;
-    if (b_size <= a_size && try_arrangement(tiling, (struct arrangement){1, true, depth}, limit))
+    if (b_size <= a_size &&
+        tiling_layout_arrange(tiling, (struct tiling_arrangement){1, true, depth}, limit))
         return true;
     uint64_t lowest = depth == TIGHT_DEPTH ? 1 : rows;
     for (uint64_t band = rows; band >= lowest; band /= 2) {
-        if (try_arrangement(tiling, (struct arrangement){band, false, depth}, limit))
+        if (tiling_layout_arrange(tiling, (struct tiling_arrangement){band, false, depth}, limit))
             return true;
     }
     return false;
-}
-
-// Parts differ in shape at the far edges and in alignment from one to the next, so the samples are
-// every combination of the first few and the last along each axis. False if there is no such part.
-static bool find_sample(const struct tiling *tiling, unsigned sample, uint64_t *number)
-{
-    uint64_t place = 0, stretches = tiling->count[AXIS_K];
-    for (unsigned axis = 0; axis < AXIS_COUNT; axis++) {
-        unsigned choices = axis == AXIS_BATCH ? BATCH_SAMPLES : EDGE_SAMPLES;
-        uint64_t choice = sample % choices, count = tiling->count[axis];
-        if (choice >= count)
-            return false;
-        place = place * count + (choice == choices - 1 ? count - 1 : choice);
-        sample /= choices;
-    }
-    *number = tiling_number(tiling, place / stretches, place % stretches);
-    return true;
-}
-
-// Plans with no more scratch than `most`, and keeps as much as any sample wants.
-static bool size_scratch(struct tiling *tiling, const struct tiling_terms *terms, uint64_t most,
-                         struct error *error)
-{
-    tiling->band = 1;
-    tiling->scratch_size = most;
-    if (!plan_part(tiling, 0, terms, &tiling->plan, error))
-        return false;
-    uint64_t wanted = tiling->plan.scratch_size, number;
-    for (unsigned sample = 1; sample < SAMPLES && tiling->parts > 1; sample++) {
-        struct plan plan;
-        if (!find_sample(tiling, sample, &number))
-            continue;
-        if (!plan_part(tiling, number, terms, &plan, error))
-            return false;
-        wanted = plan.scratch_size > wanted ? plan.scratch_size : wanted;
-    }
-    tiling->scratch_size = round_up(wanted, POOL_ALIGNMENT);
-    return true;
 }
 
 // Cutting k costs a pass over the partial sums, so k may stay some times longer than m and n.
@@ -254,8 +119,8 @@ static bool shrink(struct tiling *tiling)
 {
     const uint64_t *size = tiling->size;
     enum axis side = longer_side(tiling);
-    bool stages_inputs = is_staged(tiling, OPERAND_A) || is_staged(tiling, OPERAND_B);
-    bool can_cut_k = stages_inputs && !tiling->product.reproducible && size[AXIS_K] > ROUND_SIZE;
+    bool can_cut_k =
+        stages_inputs(tiling) && !tiling->product.reproducible && size[AXIS_K] > ROUND_SIZE;
     if (size[AXIS_BATCH] > 1)
         halve(tiling, AXIS_BATCH);
     else if (can_cut_k && (size[AXIS_K] / 16 > size[side] || size[side] <= ROUND_SIZE))
@@ -271,14 +136,15 @@ static bool fit(struct tiling *tiling, const struct tiling_terms *terms, struct 
 {
     uint64_t limit = terms->workspace_size;
     do {
-        if (tiling->parts > 1 && !size_scratch(tiling, terms, UINT64_MAX, error))
+        if (tiling->parts > 1 && !tiling_layout_size_scratch(tiling, terms, UINT64_MAX, error))
             return false;
         if (arrange(tiling, ROOMY_DEPTH, limit) || arrange(tiling, TIGHT_DEPTH, limit))
             return true;
         // Rather than make the tiles tiny for the sake of scratch, go without it.
         bool is_small =
             tiling->size[AXIS_BATCH] == 1 && tiling->size[longer_side(tiling)] <= ROUND_SIZE;
-        if (is_small && tiling->scratch_size > 0 && size_scratch(tiling, terms, 0, error) &&
+        if (is_small && tiling->scratch_size > 0 &&
+            tiling_layout_size_scratch(tiling, terms, 0, error) &&
             arrange(tiling, TIGHT_DEPTH, limit))
             return true;
     } while (shrink(tiling));
@@ -315,19 +181,20 @@ static bool slice_along_k(struct tiling *tiling, const struct tiling_terms *term
 
 // As few as fit. The last is about a full one, so that it has the time to download D.
 static bool cut_into_passes(struct tiling *tiling, const struct tiling_terms *terms,
-                            struct arrangement arrangement, uint64_t summed_tiles)
+                            struct tiling_arrangement arrangement)
 {
     double longest = LONG_PART_SLICES * tiling_slice_microseconds(terms->device);
     uint64_t limit = terms->workspace_size, stretch = UINT64_MAX;
     for (uint64_t full = 1; stretch > ROUND_SIZE; full += (full + 1) / 2) {
+        // A quarter and a half of a stretch come before the full ones.
         uint64_t quarter = divide_up(tiling->product.a.cols, 1 + 2 + 4 * full);
         tiling->size[AXIS_K] = stretch = round_up(4 * quarter, ROUND_SIZE);
-        measure(tiling);
-        tiling->sums.slots = summed_tiles;
+        tiling_layout_measure(tiling);
         tiling->scratch_size = 0; // at first, to spare the planner
-        if (stretch <= LONGEST_SUM && try_arrangement(tiling, arrangement, limit) &&
-            size_scratch(tiling, terms, UINT64_MAX, &(struct error){0}) &&
-            4 * tiling->plan.microseconds <= longest && try_arrangement(tiling, arrangement, limit))
+        if (stretch <= LONGEST_SUM && tiling_layout_arrange(tiling, arrangement, limit) &&
+            tiling_layout_size_scratch(tiling, terms, UINT64_MAX, &(struct error){0}) &&
+            4 * tiling->plan.microseconds <= longest &&
+            tiling_layout_arrange(tiling, arrangement, limit))
             return true;
     }
     return false;
@@ -336,20 +203,20 @@ static bool cut_into_passes(struct tiling *tiling, const struct tiling_terms *te
 // The sums of the whole matrix if they fit, or else those of as tall a band as does.
 static bool fit_passes(struct tiling *tiling, const struct tiling_terms *terms)
 {
-    uint64_t rows = tiling->count[AXIS_M], cols = tiling->count[AXIS_N];
+    uint64_t rows = tiling->count[AXIS_M];
     tiling->in_passes = true;
     for (uint64_t height = rows;; height = divide_up(height, 2)) {
         bool is_whole = height == rows;
-        struct arrangement arrangement = {is_whole ? 0 : height, is_whole, ROOMY_DEPTH};
-        if (cut_into_passes(tiling, terms, arrangement, height * cols))
+        struct tiling_arrangement arrangement = {is_whole ? 0 : height, is_whole, ROOMY_DEPTH};
+        if (cut_into_passes(tiling, terms, arrangement))
             return true;
         if (height == 1)
             return false;
     }
 }
 
-// On a tie they must spare the bus, since they need more memory and announce no tile until the
-// last.
+// Passes need more memory, and only the last finishes any tile. So they win a tie only if they
+// upload less.
 static bool passes_are_better(const struct tiling *passes, const struct tiling *plain,
                               const struct tiling_terms *terms)
 {
@@ -363,11 +230,17 @@ static bool passes_are_better(const struct tiling *passes, const struct tiling *
     return with.microseconds * FORECAST_MARGIN < without.microseconds;
 }
 
-static bool may_run_in_passes(const struct tiling *tiling)
+static void consider_passes(struct tiling *tiling, const struct tiling *whole,
+                            const struct tiling_terms *terms)
 {
-    return (is_staged(tiling, OPERAND_A) || is_staged(tiling, OPERAND_B)) &&
-           !tiling->product.reproducible && tiling->size[AXIS_K] >= LEAST_K_FOR_PASSES &&
-           tiling->count[AXIS_M] * tiling->count[AXIS_N] > 1;
+    if (!stages_inputs(whole) || whole->product.reproducible || tiling->parts == 1 ||
+        whole->size[AXIS_K] < LEAST_K_FOR_PASSES)
+        return;
+    struct tiling passes = *whole;
+    slice(&passes, terms, true);
+    if (passes.count[AXIS_M] * passes.count[AXIS_N] > 1 && fit_passes(&passes, terms) &&
+        passes_are_better(&passes, tiling, terms))
+        *tiling = passes;
 }
 
 bool tiling_cut(struct tiling *tiling, const struct product *product,
@@ -382,21 +255,18 @@ bool tiling_cut(struct tiling *tiling, const struct product *product,
         bool used = operand == OPERAND_D || product_reads(product, operand);
         tiling->stages[operand].slots = terms->on_host[operand] && used;
     }
-    measure(tiling);
+    tiling_layout_measure(tiling);
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
         tiling->bus_microseconds +=
             (double)tiling->stages[operand].slot_size / BUS_BYTES_A_MICROSECOND;
-    if (!size_scratch(tiling, terms, UINT64_MAX, error))
+    if (!tiling_layout_size_scratch(tiling, terms, UINT64_MAX, error))
         return false;
-    slice(tiling, terms);
-    if (!may_run_in_passes(tiling))
-        return fit(tiling, terms, error) && slice_along_k(tiling, terms, error);
-
-    struct tiling passes = *tiling;
+    const struct tiling whole = *tiling;
+    // Without passes, a panel as wide as a long line has all of k, and may be too large.
+    slice(tiling, terms, product->a.cols <= TILING_LARGEST_PANEL / LONG_LINE);
     if (!fit(tiling, terms, error) || !slice_along_k(tiling, terms, error))
         return false;
-    if (fit_passes(&passes, terms) && passes_are_better(&passes, tiling, terms))
-        *tiling = passes;
+    consider_passes(tiling, &whole, terms);
     return true;
 }
 
@@ -414,5 +284,5 @@ void tiling_cut_in_order(struct tiling *tiling, const struct product *product, u
         .size = {batch, rows, cols, product->a.cols},
         .band = 1,
     };
-    measure(tiling);
+    tiling_layout_measure(tiling);
 }

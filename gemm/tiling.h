@@ -20,7 +20,6 @@
 
 enum {
     BUS_BYTES_A_MICROSECOND = 48000, // between pinned memory and a device
-    TILING_MOST_SLOTS = 4096,        // for one operand
 };
 
 enum axis {
@@ -115,12 +114,3 @@ void tiling_piece(const struct tiling *tiling, const struct tiling_part *part,
 // A plan for a piece, which fits the tiling's scratch.
 bool tiling_plan(const struct tiling *tiling, const struct tiling_piece *piece,
                  const struct tiling_terms *terms, struct plan *plan, struct error *error);
-
-// For a job that has the device and the bus to itself.
-struct tiling_forecast {
-    double microseconds;
-    double uploaded; // bytes
-};
-
-bool tiling_forecast(const struct tiling *tiling, const struct tiling_terms *terms,
-                     struct tiling_forecast *forecast, struct error *error);

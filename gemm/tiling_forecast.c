@@ -1,8 +1,9 @@
-// Plays a tiling through on paper, to tell the better of two.
+#include "tiling_forecast.h"
+
 #include <math.h>
 #include <string.h>
 
-#include "tiling.h"
+#include "tiling_layout.h"
 #include "vocabulary/dtype.h"
 
 enum {

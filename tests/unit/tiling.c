@@ -109,6 +109,32 @@ static bool covers_the_product(const struct tiling *tiling)
     return sound && volume == d->batch * d->rows * d->cols * tiling->product.a.cols;
 }
 
+// From any tile on, each tile has its stretches in order and a slot of sums to itself meanwhile,
+// and the tiles end in the order of their numbers.
+static bool keeps_its_order(struct tiling tiling, uint64_t first_tile)
+{
+    uint64_t slots = tiling.count[AXIS_K] > 1 ? tiling.sums.slots : 1, ended = first_tile;
+    uint64_t *holder = calloc(slots, sizeof *holder), *reached = calloc(slots, sizeof *reached);
+    bool sound = true;
+    for (uint64_t number = tiling_resume(&tiling, first_tile); number < tiling.parts; number++) {
+        struct tiling_part part = tiling_part(&tiling, number);
+        uint64_t slot = part.tile % slots;
+        sound &= tiling_tiles_after(&tiling, number) == ended && part.tile >= ended &&
+                 tiling_number(&tiling, part.tile, part.index[AXIS_K]) == number &&
+                 part.start[AXIS_K] == reached[slot] && (part.first || holder[slot] == part.tile);
+        holder[slot] = part.tile;
+        reached[slot] += part.size[AXIS_K];
+        if (part.last) {
+            sound &= part.tile == ended++ && reached[slot] == tiling.product.a.cols;
+            reached[slot] = 0;
+        }
+    }
+    free(holder);
+    free(reached);
+    return sound && ended == tiling_tiles(&tiling) &&
+           tiling_tiles_after(&tiling, tiling.parts) == ended;
+}
+
 TestSuite(tiling, .init = set_up, .fini = tear_down, .timeout = 120);
 
 Test(tiling, random_products_are_covered_once_within_any_workspace)
@@ -133,10 +159,57 @@ Test(tiling, random_products_are_covered_once_within_any_workspace)
             cr_assert_fail("trial %d, in parts of %jux%jux%jux%ju", i, tiling.size[0],
                            tiling.size[1], tiling.size[2], tiling.size[3]);
         }
+        cr_assert(keeps_its_order(tiling, 0), "trial %d", i);
         cr_assert(!product.reproducible || tiling.count[AXIS_K] == 1);
         cut_along_k += tiling.count[AXIS_K] > 1;
     }
     cr_assert_gt(cut_along_k, 10);
+}
+
+Test(tiling, passes_cover_a_product_and_keep_their_order_from_any_tile)
+{
+    static const gemmd_dtype dtypes[] = {GEMMD_F64, GEMMD_F32, GEMMD_BF16, GEMMD_I8, GEMMD_C64};
+    static const char *const layouts[] = {"nn", "nt", "tn", "tt"};
+    uint64_t random = 3, whole = 0, banded = 0;
+    for (int i = 0; i < 300; i++) {
+        gemmd_dtype dtype = SEEDED_PICK(&random, dtypes);
+        uint64_t batch = 1 + seeded_below(&random, 3), k = 1024 + seeded_below(&random, 90000);
+        uint64_t m = 1 + seeded_below(&random, 20000), n = 1 + seeded_below(&random, 20000);
+        struct trial trial =
+            trial_make("deep", dtype, batch, m, n, k, SEEDED_PICK(&random, layouts));
+        struct product product = product_of(&trial);
+        struct tiling tiling;
+        struct error error;
+        terms.workspace_size = 256 * MIB << seeded_below(&random, 7);
+        for (enum operand operand = OPERAND_A; operand <= OPERAND_D; operand++)
+            terms.on_host[operand] = operand != OPERAND_C && !seeded_one_in(&random, 5);
+        cr_assert(tiling_cut(&tiling, &product, &terms, &error), "trial %d: %s", i, error.message);
+        if (!tiling.in_passes)
+            continue;
+        *(tiling.band == 0 ? &whole : &banded) += 1;
+        cr_assert_leq(tiling.workspace_size, terms.workspace_size);
+        cr_assert(covers_the_product(&tiling) && keeps_its_order(tiling, 0), "trial %d", i);
+        cr_assert(keeps_its_order(tiling, seeded_below(&random, tiling_tiles(&tiling))),
+                  "trial %d, resumed", i);
+    }
+    cr_assert(whole > 20 && banded > 20, "%ju and %ju", whole, banded);
+}
+
+Test(tiling, a_job_that_the_device_binds_starts_on_short_panels)
+{
+    struct tiling large = cut(GEMMD_F64, 15000, 17000, 16000, true, 32768 * MIB);
+    cr_assert(large.in_passes);
+    cr_assert_leq(tiling_part(&large, 0).size[AXIS_K], 16000 / 6);
+    cr_assert_geq(tiling_part(&large, large.parts - 1).size[AXIS_K], 16000 / 4);
+    // Where the bus binds, passes would only put off the downloads.
+    cr_assert_not(cut(GEMMD_F64, 8000, 8000, 8000, true, 32768 * MIB).in_passes);
+    cr_assert_not(cut(GEMMD_BF16, 30000, 30000, 30000, true, 32768 * MIB).in_passes);
+}
+
+Test(tiling, a_tile_of_d_that_is_downloaded_keeps_long_lines)
+{
+    cr_assert_eq(cut(GEMMD_F64, 8000, 8000, 8000, true, 8192 * MIB).size[AXIS_N], 4096);
+    cr_assert_eq(cut(GEMMD_F64, 8000, 8000, 8000, false, 8192 * MIB).size[AXIS_N], 2048);
 }
 
 Test(tiling, a_short_product_is_one_part_and_a_long_one_is_sliced)
@@ -195,6 +268,14 @@ Test(tiling, each_input_crosses_the_bus_once_while_one_of_them_fits)
     }
     struct tiling tight = cut(GEMMD_F64, 8192, 8192, 8192, true, 400 * MIB);
     cr_assert(crossings(&tight, OPERAND_A) == 1 && crossings(&tight, OPERAND_B) <= 8);
+}
+
+Test(tiling, each_input_of_a_deep_product_crosses_the_bus_once_while_d_fits)
+{
+    struct tiling roomy = cut(GEMMD_F64, 8192, 8192, 200000, true, 1024 * MIB);
+    cr_assert(crossings(&roomy, OPERAND_A) == 1 && crossings(&roomy, OPERAND_B) == 1);
+    struct tiling tight = cut(GEMMD_F64, 8192, 8192, 200000, true, 512 * MIB);
+    cr_assert(crossings(&tight, OPERAND_A) == 1 && crossings(&tight, OPERAND_B) == 2);
 }
 
 Test(tiling, only_the_ends_of_k_see_c_and_the_bias)
