@@ -10,6 +10,15 @@ enum {
 _Static_assert(LAUNCH_CONVOY_JOBS *OPERAND_COUNT <= WORKER_COPIES,
                "a convoy's copies fit an order");
 
+// A product's copies share its task, and so its signal: they get their predicted part of the time.
+static void note_time(struct job *job, uint64_t took_ns)
+{
+    double copying = job->op == OP_COPY ? 1 : job->tiling.bus_microseconds / job->cost;
+    uint64_t copy_ns = (uint64_t)(copying * (double)took_ns);
+    job->timing.copy_ns += copy_ns;
+    job->timing.compute_ns += took_ns - copy_ns;
+}
+
 void launch_end(const struct task *task, enum task_outcome outcome)
 {
     for (struct job *job = task->owner, *next; job; job = next) {
@@ -17,7 +26,7 @@ void launch_end(const struct task *task, enum task_outcome outcome)
         job->next_in_launch = NULL;
         if (!job_end_task(job, task, outcome))
             continue;
-        *(job->op == OP_COPY ? &job->timing.copy_ns : &job->timing.compute_ns) += task->took_ns;
+        note_time(job, task->took_ns);
         job->checksum = task->result->checksum;
         job_finish(job);
     }

@@ -56,10 +56,21 @@ Test(frames, the_documented_exchange_works_and_hello_comes_first_and_once)
               reply->layout.shape[1] == 4);
     cr_assert_arr_eq(fresh.chunks, ((float[]){6, 15, 24, 33, 6, 15, 24, 33}), 8 * sizeof(float));
     cr_assert_gt(reply->timing.compute_ns, 0);
+    cr_assert_eq(reply->timing.copy_ns, 0, "so small a job is read where it lies");
     b.spec.data.size = 48;
     RAW_EXPECT(raw_call(&fresh, raw_gemm(a, b, RAW_CHUNKS)), GEMMD_INVALID_ARGUMENT,
                "b: the view ends at byte 52, but its data has 48");
     raw_close(&fresh);
+    daemon_fixture_stop();
+}
+
+Test(frames, a_short_job_that_is_copied_reports_a_time_for_that)
+{
+    daemon_fixture_connect(daemon_start(NULL));
+    struct request request =
+        raw_gemm(raw_host(&client, 8, 300, 1), raw_host(&client, 300, 300, 1), RAW_CHUNKS);
+    const struct timing *timing = &RAW_OK(raw_call(&client, request))->reply.timing;
+    cr_assert(timing->copy_ns > 0 && timing->compute_ns > 0);
     daemon_fixture_stop();
 }
 
