@@ -1,5 +1,6 @@
 // Large f64 products in host buffers, against cuBLASXt on the very same pinned memory.
 #include <math.h>
+#include <unistd.h>
 
 #include "local.h"
 #include "served.h"
@@ -10,6 +11,9 @@ enum {
     ROUNDS = 3,
     LEAST_TILE = 1024,
     GREATEST_TILE = 8192,
+    // For up to 17 ms after cuBLASXt has returned, anyone's uploads run at under half their speed.
+    // So every turn of either contender follows this pause.
+    PAUSE_MICROSECONDS = 25000,
 };
 
 struct xt {
@@ -19,12 +23,14 @@ struct xt {
 
 static double run_gemmd(void *served)
 {
+    usleep(PAUSE_MICROSECONDS);
     return served_multiply(served);
 }
 
 static double run_xt(void *context)
 {
     const struct xt *xt = context;
+    usleep(PAUSE_MICROSECONDS);
     return local_time_xt(xt->sample, xt->tile);
 }
 
