@@ -7,5 +7,8 @@ gemmd_test(service faults
   SOURCES daemon_faults.c daemon_fixture.c
   LIBRARIES raw-client
   NEEDS mischievous-workers)
-gemmd_test(service tiled SOURCES daemon_tiled.c LIBRARIES raw-client products)
+gemmd_test(service tiled
+  SOURCES daemon_tiled.c
+  LIBRARIES raw-client products
+  NEEDS mischievous-workers)
 gemmd_test(service chaos SOURCES chaos.c chaos_client.c LIBRARIES raw-client gemmd_shared)

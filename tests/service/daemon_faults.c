@@ -1,4 +1,4 @@
-// Workers that die, fault and hang. On a GPU the faults are real misaligned stores.
+// Workers that die, fault and hang. On a GPU the first test makes a real misaligned store.
 #include <criterion/criterion.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -53,8 +53,8 @@ Test(faults, a_fault_is_only_a_delay_and_named_matrices_survive_it)
     pid_t first = raw_await_worker(&client);
     daemon_hear_notices(&gemmd);
 
-    RAW_OK(raw_call(&client, scaled(raw_gemm(host, weights, d), MISCHIEF_FAULT_ONCE)));
-    cr_assert(raw_holds(&client, d, MISCHIEF_FAULT_ONCE * 64 * 6));
+    RAW_OK(raw_call(&client, scaled(raw_gemm(host, weights, d), MISCHIEF_REAL_FAULT_ONCE)));
+    cr_assert(raw_holds(&client, d, MISCHIEF_REAL_FAULT_ONCE * 64 * 6));
     cr_assert(raw_holds(&client, weights, 2) && raw_holds(&client, kept, 5));
     cr_assert_neq(raw_await_worker(&client), first);
     cr_assert_eq(raw_status(&client, "workers.0.restarts"), 1);

@@ -1,13 +1,16 @@
-// Random products on host memory, in a pool so small that they are cut along every axis.
+// Products on host memory, in pools so small that they are cut along every axis.
 #include <criterion/criterion.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "support/mischief.h"
 #include "support/product_table.h"
 #include "support/raw.h"
 #include "support/trial_data.h"
+#include "vocabulary/dtype.h"
 
 enum {
     IMAGE_SIZE = 256 << 20,
@@ -36,31 +39,85 @@ static struct request describe(const struct product *product, uint64_t buffer)
     return request;
 }
 
+struct image {
+    unsigned char *bytes;
+    uint64_t size, buffer;
+};
+
+static struct image attach_image(struct raw *client, uint64_t size)
+{
+    int memfd = raw_memfd(size, F_SEAL_SHRINK);
+    struct image image = {mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0), size, 0};
+    struct request attach = raw_request(OP_ATTACH);
+    attach.size = size;
+    image.buffer = RAW_OK(raw_await(client, raw_queue(client, attach, memfd)))->reply.buffer;
+    close(memfd);
+    return image;
+}
+
+// Returns the number of panels.
+static uint64_t run_trial(struct raw *client, const struct image *image, const struct trial *trial)
+{
+    struct trial_data data = trial_data_make(trial);
+    const struct view *d = &data.product.d;
+    cr_assert_leq(data.size, image->size);
+    memcpy(image->bytes, data.image, data.size);
+    const struct raw_answer *answer =
+        RAW_OK(raw_call(client, describe(&data.product, image->buffer)));
+    cr_assert(trial_data_check_image(&data, image->bytes, stderr));
+    cr_assert_eq(answer->panel_elements, d->batch * d->rows * d->cols);
+    trial_data_free(&data);
+    return answer->panels;
+}
+
 static void run_trials(struct raw *client, uint64_t seed, size_t count)
 {
-    int memfd = raw_memfd(IMAGE_SIZE, F_SEAL_SHRINK);
-    unsigned char *image = mmap(NULL, IMAGE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
-    struct request attach = raw_request(OP_ATTACH);
-    attach.size = IMAGE_SIZE;
-    uint64_t buffer = RAW_OK(raw_await(client, raw_queue(client, attach, memfd)))->reply.buffer;
-    close(memfd);
-
+    struct image image = attach_image(client, IMAGE_SIZE);
     struct trial_list list = product_table_random(seed, count, 700);
     size_t cut = 0;
-    for (size_t i = 0; i < list.count; i++) {
-        struct trial_data data = trial_data_make(&list.trials[i]);
-        const struct view *d = &data.product.d;
-        cr_assert_leq(data.size, IMAGE_SIZE);
-        memcpy(image, data.image, data.size);
-        const struct raw_answer *answer = RAW_OK(raw_call(client, describe(&data.product, buffer)));
-        cr_assert(trial_data_check_image(&data, image, stderr), "trial %zu", i);
-        cr_assert_eq(answer->panel_elements, d->batch * d->rows * d->cols);
-        cut += answer->panels > 1;
-        trial_data_free(&data);
-    }
+    for (size_t i = 0; i < list.count; i++)
+        cut += run_trial(client, &image, &list.trials[i]) > 1;
     cr_assert_gt(cut, 0);
     free(list.trials);
-    munmap(image, IMAGE_SIZE);
+    munmap(image.bytes, image.size);
+}
+
+// A GPU's least tile is eight times as long each way as a CPU's.
+static uint64_t scaled_to_device(uint64_t length)
+{
+    return daemon_on_gpu() ? 8 * length + 1 : length;
+}
+
+static struct trial deep_trial(gemmd_dtype dtype, uint64_t batch, const char *layout)
+{
+    uint64_t k = (daemon_on_gpu() ? 98005 : 32005) / dtype_size(dtype);
+    struct trial trial =
+        trial_make("deep", dtype, batch, scaled_to_device(781), scaled_to_device(775), k, layout);
+    trial.product.alpha.real = MISCHIEF_FAULT_LAST_PASS_ONCE;
+    return trial;
+}
+
+static struct daemon start_mischievous(const char *cpu_pool, const char *gpu_pool)
+{
+    if (daemon_on_gpu())
+        return daemon_start_with_worker("mischievous-cuda", "--pool-size", gpu_pool, NULL);
+    setenv("OPENBLAS_NUM_THREADS", "1", 1); // or the tiles would depend on the cores
+    return daemon_start_with_worker("mischievous-cpu", "--pool-size", cpu_pool, NULL);
+}
+
+// The worker dies only in a last pass, so its restart shows that there were passes.
+static void run_in_passes(const struct trial *trial, const char *cpu_pool, const char *gpu_pool)
+{
+    struct daemon gemmd = start_mischievous(cpu_pool, gpu_pool);
+    struct raw client = raw_connect(&gemmd);
+    uint64_t size;
+    trial_data_layout(trial, &size);
+    struct image image = attach_image(&client, size);
+    run_trial(&client, &image, trial);
+    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 1);
+    munmap(image.bytes, image.size);
+    raw_close(&client);
+    daemon_stop(&gemmd);
 }
 
 TestSuite(tiled, .timeout = 300);
@@ -73,6 +130,44 @@ Test(tiled, products_are_right_in_a_borrowed_workspace_and_in_the_reserve)
     while (raw_call(&client, raw_allocate(1 << 20))->reply.code == GEMMD_OK)
         continue;
     run_trials(&client, 2, 200);
+    raw_close(&client);
+    daemon_stop(&gemmd);
+}
+
+Test(tiled, passes_take_c_once_and_resume_after_a_death)
+{
+    struct trial trial = deep_trial(GEMMD_F32, 1, "nn");
+    trial_add_c(&trial, -2, GEMMD_F32, VIEW_COLUMN_MAJOR);
+    run_in_passes(&trial, "24M", "1536M");
+}
+
+Test(tiled, passes_round_a_narrow_d_only_at_the_end)
+{
+    struct trial trial = deep_trial(GEMMD_BF16, 1, "nt");
+    trial_add_bias(&trial, GEMMD_BF16, 1);
+    trial.product.activation = GEMMD_RELU;
+    run_in_passes(&trial, "20M", "1280M");
+}
+
+Test(tiled, passes_go_band_by_band_and_matrix_by_matrix_where_the_sums_do_not_fit)
+{
+    struct trial trial = deep_trial(GEMMD_F64, 2, "tn");
+    run_in_passes(&trial, "28M", "1280M");
+}
+
+Test(tiled, passes_resume_into_a_d_on_the_device)
+{
+    uint64_t side = scaled_to_device(781), k = daemon_on_gpu() ? 24001 : 8001;
+    struct daemon gemmd = start_mischievous("24M", "1536M");
+    struct raw client = raw_connect(&gemmd);
+    struct raw_matrix d = raw_device(&client, side, side, 0);
+    struct request request =
+        raw_gemm(raw_host(&client, side, k, 1), raw_host(&client, k, side, 1), d);
+    request.alpha.real = MISCHIEF_FAULT_LAST_PASS_ONCE;
+    request.panels = true;
+    cr_assert_eq(RAW_OK(raw_call(&client, request))->panel_elements, side * side);
+    cr_assert(raw_holds(&client, d, (float)(MISCHIEF_FAULT_LAST_PASS_ONCE * k)));
+    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 1);
     raw_close(&client);
     daemon_stop(&gemmd);
 }

@@ -46,9 +46,20 @@ bool __wrap_backend_slab_create(struct backend *backend, uint64_t size, struct s
     return error_set(error, GEMMD_OUT_OF_MEMORY, "the test has taken the device's memory");
 }
 
-static bool should_fault(double alpha)
+static bool is_late_in_last_pass(const struct product *product)
+{
+    static unsigned running;
+    bool ends_sums = product->beta.real == 1 && product->c.start != product->d.start;
+    running = ends_sums ? running + 1 : 0;
+    return running == 6;
+}
+
+static bool should_fault(const struct product *product)
 {
     static unsigned parts;
+    double alpha = product->alpha.real;
+    if (alpha == MISCHIEF_FAULT_LAST_PASS_ONCE)
+        return is_late_in_last_pass(product) && is_first_time("faulted-last-pass");
     return alpha == MISCHIEF_FAULT || (alpha == MISCHIEF_FAULT_ONCE && is_first_time("faulted")) ||
            (alpha == MISCHIEF_FAULT_THIRD_ONCE && ++parts == 3 && is_first_time("faulted-third"));
 }
@@ -69,7 +80,11 @@ bool __wrap_backend_multiply(struct backend *backend, unsigned stream,
     bool scribbles = alpha == MISCHIEF_SCRIBBLE_ONCE && is_first_time("scribbled");
     if (scribbles && !backend_zero(backend, stream, product->b.start, 256, error))
         return false;
-    if (scribbles || should_fault(alpha))
-        mischief_fault(backend, stream, product->d.start);
+    if (scribbles || should_fault(product)) {
+        backend_finish(backend, stream, error);
+        _exit(70);
+    }
+    if (alpha == MISCHIEF_REAL_FAULT_ONCE && is_first_time("really-faulted"))
+        mischief_real_fault(backend, stream, product->d.start);
     return true;
 }

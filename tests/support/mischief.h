@@ -4,12 +4,15 @@
 
 #include <stdint.h>
 
-// A product does these if its alpha is one of them, and otherwise computes as asked. On a GPU a
-// fault is a real one, a misaligned store. "Once" counts across workers.
+// A product does these if its alpha is one of them, and otherwise computes as asked. To fault is to
+// end the process once the device is done. "Once" counts across workers.
 enum mischief {
     MISCHIEF_FAULT = 101,
     MISCHIEF_FAULT_ONCE,       // after it has written D
     MISCHIEF_FAULT_THIRD_ONCE, // in its third part
+    // In the sixth part running that turns partial sums into D, which only a last pass has.
+    MISCHIEF_FAULT_LAST_PASS_ONCE,
+    MISCHIEF_REAL_FAULT_ONCE, // on a GPU, a misaligned store; only one test should need it
     MISCHIEF_HANG_ONCE,
     MISCHIEF_SCRIBBLE_ONCE, // zeroes the start of B, and faults
     MISCHIEF_REFUSE,        // fails with the device unharmed
@@ -23,4 +26,4 @@ enum mischief {
 struct backend;
 
 // One for each back end.
-void mischief_fault(struct backend *backend, unsigned stream, uint64_t address);
+void mischief_real_fault(struct backend *backend, unsigned stream, uint64_t address);
