@@ -123,6 +123,12 @@ int daemon_await_exit(pid_t pid)
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
+// Notices that nobody reads would fill the socket, and then block the daemon.
+static void refuse_notices(const struct daemon *daemon)
+{
+    shutdown(daemon->notifications, SHUT_RD);
+}
+
 static void start(struct daemon *daemon, const char *program, const char *flag, va_list flags)
 {
     const char *command[MOST_ARGUMENTS] = {program, "--socket", daemon->socket, "--device",
@@ -133,8 +139,7 @@ static void start(struct daemon *daemon, const char *program, const char *flag, 
     }
     daemon->pid = daemon_run(daemon, command);
     daemon_await_notice(daemon, "READY=1");
-    // Notices that nobody reads would fill the socket, and then block the daemon.
-    shutdown(daemon->notifications, SHUT_RD);
+    refuse_notices(daemon);
 }
 
 struct daemon daemon_start(const char *flag, ...)
@@ -214,6 +219,7 @@ void daemon_remove_folder(struct daemon *daemon)
 
 void daemon_stop(struct daemon *daemon)
 {
+    refuse_notices(daemon);
     kill(daemon->pid, SIGTERM);
     int status = daemon_await_exit(daemon->pid);
     bool sanitized =
