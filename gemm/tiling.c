@@ -179,7 +179,7 @@ static bool slice_along_k(struct tiling *tiling, const struct tiling_terms *term
 
 // Passes
 
-// As few as fit. The last is about a full one, so that it has the time to download D.
+// As few as fit. Rounding apart, the last is a full one, which has the time to download D.
 static bool cut_into_passes(struct tiling *tiling, const struct tiling_terms *terms,
                             struct tiling_arrangement arrangement)
 {

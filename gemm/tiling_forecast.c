@@ -38,6 +38,25 @@ static double bytes_lacking(const struct tiling *tiling, const struct tiling_par
     return is_there ? 0 : bytes_copied(tiling, part, operand);
 }
 
+// A part of the same size and kind as the one before is taken to last as long: planning each would
+// keep the caller for milliseconds.
+struct last_plan {
+    struct tiling_part part;
+    struct plan plan;
+};
+
+static bool plan_next(const struct tiling *tiling, const struct tiling_terms *terms,
+                      const struct tiling_part *part, struct last_plan *last, struct error *error)
+{
+    if (part->first == last->part.first && part->last == last->part.last &&
+        memcmp(part->size, last->part.size, sizeof part->size) == 0)
+        return true;
+    struct tiling_piece piece;
+    tiling_piece(tiling, part, &piece);
+    last->part = *part;
+    return tiling_plan(tiling, &piece, terms, &last->plan, error);
+}
+
 bool tiling_forecast(const struct tiling *tiling, const struct tiling_terms *terms,
                      struct tiling_forecast *forecast, struct error *error)
 {
@@ -45,18 +64,17 @@ bool tiling_forecast(const struct tiling *tiling, const struct tiling_terms *ter
     memset(a_held, 0xff, tiling->stages[OPERAND_A].slots * sizeof *a_held);
     memset(b_held, 0xff, tiling->stages[OPERAND_B].slots * sizeof *b_held);
     double uploaded = 0, downloaded = 0, volume = 0;
+    struct last_plan last = {0};
     double multiplied_at = 0, downloaded_at = 0;
     for (uint64_t number = 0; number < tiling->parts && number < PLAYED_PARTS; number++) {
         struct tiling_part part = tiling_part(tiling, number);
-        struct tiling_piece piece;
-        struct plan plan;
-        tiling_piece(tiling, &part, &piece);
-        if (!tiling_plan(tiling, &piece, terms, &plan, error))
+        if (!plan_next(tiling, terms, &part, &last, error))
             return false;
         uploaded += bytes_lacking(tiling, &part, OPERAND_A, a_held) +
                     bytes_lacking(tiling, &part, OPERAND_B, b_held) +
                     bytes_copied(tiling, &part, OPERAND_C);
-        multiplied_at = fmax(multiplied_at, uploaded / BUS_BYTES_A_MICROSECOND) + plan.microseconds;
+        multiplied_at =
+            fmax(multiplied_at, uploaded / BUS_BYTES_A_MICROSECOND) + last.plan.microseconds;
         double out = bytes_copied(tiling, &part, OPERAND_D);
         downloaded_at = fmax(downloaded_at, multiplied_at) + out / BUS_BYTES_A_MICROSECOND;
         downloaded += out;

@@ -8,7 +8,8 @@
 enum {
     BATCH_SAMPLES = 16 + 1, // a batch's offsets from 16 bytes repeat after as many matrices
     EDGE_SAMPLES = 2 + 1,
-    SAMPLES = BATCH_SAMPLES * EDGE_SAMPLES * EDGE_SAMPLES * EDGE_SAMPLES,
+    STRETCH_SAMPLES = 3 + 1, // in passes, the third is the first full one
+    SAMPLES = BATCH_SAMPLES * EDGE_SAMPLES * EDGE_SAMPLES * STRETCH_SAMPLES,
     PADDING_ALLOWANCE = 32 << 10, // bytes; beyond them padding may add a quarter to a panel
 };
 
@@ -138,9 +139,11 @@ static bool plan_part(const struct tiling *tiling, uint64_t number,
 // every combination of the first few and the last along each axis. False if there is no such part.
 static bool find_sample(const struct tiling *tiling, unsigned sample, uint64_t *number)
 {
+    const unsigned samples[AXIS_COUNT] = {BATCH_SAMPLES, EDGE_SAMPLES, EDGE_SAMPLES,
+                                          STRETCH_SAMPLES};
     uint64_t place = 0, stretches = tiling->count[AXIS_K];
     for (unsigned axis = 0; axis < AXIS_COUNT; axis++) {
-        unsigned choices = axis == AXIS_BATCH ? BATCH_SAMPLES : EDGE_SAMPLES;
+        unsigned choices = samples[axis];
         uint64_t choice = sample % choices, count = tiling->count[axis];
         if (choice >= count)
             return false;

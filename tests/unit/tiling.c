@@ -195,6 +195,26 @@ Test(tiling, passes_cover_a_product_and_keep_their_order_from_any_tile)
     cr_assert(whole > 20 && banded > 20, "%ju and %ju", whole, banded);
 }
 
+// B needs a repack, which is largest for a full stretch: neither the first two nor the last.
+Test(tiling, the_scratch_fits_the_best_plan_of_every_pass)
+{
+    struct trial trial = trial_make("deep", GEMMD_F16, 1, 7018, 4586, 239936, "nn");
+    struct product product = product_of(&trial);
+    struct tiling tiling;
+    struct error error;
+    terms.workspace_size = 1613 * MIB;
+    terms.on_host[OPERAND_A] = terms.on_host[OPERAND_D] = true;
+    cr_assert(tiling_cut(&tiling, &product, &terms, &error) && tiling.in_passes);
+    for (uint64_t number = 0; number < tiling.parts; number++) {
+        struct tiling_part part = tiling_part(&tiling, number);
+        struct tiling_piece piece;
+        struct plan best;
+        tiling_piece(&tiling, &part, &piece);
+        cr_assert(plan_choose(&piece.product, &hopper, &best, &error), "%s", error.message);
+        cr_assert_leq(best.scratch_size, tiling.scratch_size, "part %ju", number);
+    }
+}
+
 Test(tiling, a_job_that_the_device_binds_starts_on_short_panels)
 {
     struct tiling large = cut(GEMMD_F64, 15000, 17000, 16000, true, 32768 * MIB);
