@@ -47,13 +47,15 @@ static bool stages_d(const struct job *job)
 // Ends of tasks
 
 // The job resumes at its first unfinished tile, and trusts nothing in the workspace. It stays a
-// suspect until it is past all that it had sent.
+// suspect until it has finished every tile that it had sent.
 static void rewind_job(struct job *job)
 {
     struct pipeline *pipeline = &job->pipeline;
     uint64_t reached = tiling_tiles_after(&job->tiling, pipeline->multiplies_sent) + 1;
     if (reached > pipeline->suspect_until)
         pipeline->suspect_until = reached;
+    if (pipeline->first_lost_life == 0)
+        pipeline->first_lost_life = job->device->life;
     pipeline->uploads_sent = tiling_resume(&job->tiling, pipeline->finished);
     pipeline->multiplies_sent = pipeline->multiplied = pipeline->uploads_sent;
     pipeline->downloads_sent = pipeline->finished;
@@ -97,12 +99,21 @@ static void on_uploaded(const struct task *task, enum task_outcome outcome)
                 --pipeline->upload_count * sizeof *pipeline->uploading);
 }
 
+// With k cut, a tile may take any time to finish, and all others wait for a suspect. So such a job
+// is trusted again after one part, unless it has met a second death.
+static bool gets_benefit_of_doubt(const struct job *job)
+{
+    return job->tiling.count[AXIS_K] > 1 && job->suspected_life == job->pipeline.first_lost_life;
+}
+
 static void on_multiplied(const struct task *task, enum task_outcome outcome)
 {
     struct job *job = task->owner;
     if (!end_task(task, outcome, &job->timing.compute_ns))
         return;
     job->pipeline.multiplied++;
+    if (gets_benefit_of_doubt(job))
+        job_clear_suspicion(job);
     if (!stages_d(job) && tiles_multiplied(job) > job->pipeline.finished)
         finish_tile(job);
 }

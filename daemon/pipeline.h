@@ -29,6 +29,7 @@ struct pipeline {
     uint64_t multiplies_sent, multiplied; // parts
     uint64_t downloads_sent, finished;    // tiles
     uint64_t suspect_until;               // tiles
+    uint64_t first_lost_life;             // of the device, in which it first lost a task; or 0
 };
 
 bool pipeline_init(struct job *job, struct error *error);

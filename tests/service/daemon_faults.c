@@ -156,6 +156,46 @@ Test(faults, a_streamed_job_resumes_and_announces_each_panel_once)
     daemon_fixture_stop();
 }
 
+Test(faults, others_do_not_wait_while_a_suspect_goes_through_a_long_k_again)
+{
+    start(NULL, NULL);
+    struct request endless =
+        raw_long_gemm(raw_device(&client, 2, 2, 1), UINT64_C(1) << 46, RAW_CHUNKS);
+    struct request cancel = raw_request(OP_CANCEL);
+    cancel.target = raw_send(&client, scaled(endless, MISCHIEF_FAULT_THIRD_ONCE));
+    raw_await_status(&client, "jobs.rerun", 1);
+    struct raw other = raw_connect(&gemmd);
+    raw_check_service(&other);
+    raw_close(&other);
+    RAW_OK(raw_call(&client, cancel));
+    RAW_EXPECT(raw_await(&client, cancel.target), GEMMD_CANCELLED, "");
+    daemon_fixture_stop();
+}
+
+Test(faults, a_job_that_kills_every_worker_partway_through_k_takes_the_blame)
+{
+    start(NULL, NULL);
+    struct request endless =
+        raw_long_gemm(raw_device(&client, 2, 2, 1), UINT64_C(1) << 46, RAW_CHUNKS);
+    RAW_EXPECT(raw_call(&client, scaled(endless, MISCHIEF_FAULT_THIRD)), GEMMD_DEVICE_ERROR,
+               "alone");
+    cr_assert_eq(raw_status(&client, "workers.0.restarts"), 3);
+    daemon_fixture_stop();
+}
+
+// The second of its two parts would add whatever the workspace held before, and write that to D.
+Test(faults, sums_that_were_never_written_do_not_reach_d)
+{
+    start(NULL, NULL);
+    struct raw_matrix d = raw_device(&client, 2, 2, 7);
+    struct request request = raw_long_gemm(raw_device(&client, 2, 2, 1), (1 << 24) + 1, d);
+    RAW_EXPECT(raw_call(&client, scaled(request, MISCHIEF_REFUSE_FIRST)), GEMMD_UNSUPPORTED,
+               "the test refuses");
+    RAW_OK(raw_call(&client, raw_about(OP_CLEAR, d, NULL)));
+    cr_assert(raw_holds(&client, d, 7));
+    daemon_fixture_stop();
+}
+
 Test(faults, a_named_matrix_that_a_fault_changed_is_refused)
 {
     start(NULL, NULL);

@@ -63,16 +63,12 @@ Test(order, cancel_and_deadlines_answer_without_waiting_for_the_jobs_ahead)
     daemon_fixture_stop();
 }
 
-// With strides of 0, a few bytes are days of work.
 Test(order, a_product_with_a_very_long_k_lets_others_pass_and_can_be_cancelled)
 {
     daemon_fixture_connect(daemon_start(NULL));
-    struct raw_matrix a = raw_device(&client, 2, 2, 1), b = a;
-    a.spec.layout.has_strides = b.spec.layout.has_strides = true;
-    a.spec.layout.strides[0] = b.spec.layout.strides[1] = 1;
-    a.spec.layout.shape[1] = b.spec.layout.shape[0] = UINT64_C(1) << 46;
+    struct raw_matrix ones = raw_device(&client, 2, 2, 1);
     struct request cancel = raw_request(OP_CANCEL);
-    cancel.target = raw_send(&client, raw_gemm(a, b, RAW_CHUNKS));
+    cancel.target = raw_send(&client, raw_long_gemm(ones, UINT64_C(1) << 46, RAW_CHUNKS));
     raw_await_status(&client, "workers.0.running", 1);
     struct raw other = raw_connect(&gemmd);
     raw_check_service(&other);

@@ -60,6 +60,8 @@ static bool should_fault(const struct product *product)
     double alpha = product->alpha.real;
     if (alpha == MISCHIEF_FAULT_LAST_PASS_ONCE)
         return is_late_in_last_pass(product) && is_first_time("faulted-last-pass");
+    if (alpha == MISCHIEF_FAULT_THIRD)
+        return ++parts == 3;
     return alpha == MISCHIEF_FAULT || (alpha == MISCHIEF_FAULT_ONCE && is_first_time("faulted")) ||
            (alpha == MISCHIEF_FAULT_THIRD_ONCE && ++parts == 3 && is_first_time("faulted-third"));
 }
@@ -69,7 +71,7 @@ bool __wrap_backend_multiply(struct backend *backend, unsigned stream,
                              uint64_t scratch, gemmd_route *route, struct error *error)
 {
     double alpha = product->alpha.real;
-    if (alpha == MISCHIEF_REFUSE)
+    if (alpha == MISCHIEF_REFUSE || (alpha == MISCHIEF_REFUSE_FIRST && is_first_time("refused")))
         return error_set(error, GEMMD_UNSUPPORTED, "the test refuses this product");
     if (alpha == MISCHIEF_HANG_ONCE && is_first_time("hung")) {
         for (;;)

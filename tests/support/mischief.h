@@ -10,12 +10,14 @@ enum mischief {
     MISCHIEF_FAULT = 101,
     MISCHIEF_FAULT_ONCE,       // after it has written D
     MISCHIEF_FAULT_THIRD_ONCE, // in its third part
+    MISCHIEF_FAULT_THIRD,      // in every worker
     // In the sixth part running that turns partial sums into D, which only a last pass has.
     MISCHIEF_FAULT_LAST_PASS_ONCE,
     MISCHIEF_REAL_FAULT_ONCE, // on a GPU, a misaligned store; only one test should need it
     MISCHIEF_HANG_ONCE,
     MISCHIEF_SCRIBBLE_ONCE, // zeroes the start of B, and faults
     MISCHIEF_REFUSE,        // fails with the device unharmed
+    MISCHIEF_REFUSE_FIRST,  // likewise, but only in its first part
 };
 
 // While a file of this name is in the daemon's folder, no worker can start.

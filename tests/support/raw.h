@@ -75,6 +75,8 @@ pid_t raw_await_worker(struct raw *raw); // of device 0, once it is ready
 
 struct request raw_request(enum op op);
 struct request raw_gemm(struct raw_matrix a, struct raw_matrix b, struct raw_matrix d);
+// Of a 2×2 device matrix by itself, with strides of 0 along k: a few bytes can be days of work.
+struct request raw_long_gemm(struct raw_matrix square, uint64_t k, struct raw_matrix d);
 struct request raw_copy(struct raw_matrix to, struct raw_matrix from);
 struct request raw_allocate(uint64_t size);
 struct request raw_about(enum op op, struct raw_matrix matrix, const char *name);

@@ -29,6 +29,15 @@ struct request raw_gemm(struct raw_matrix a, struct raw_matrix b, struct raw_mat
     return request;
 }
 
+struct request raw_long_gemm(struct raw_matrix square, uint64_t k, struct raw_matrix d)
+{
+    struct raw_matrix a = square, b = square;
+    a.spec.layout.has_strides = b.spec.layout.has_strides = true;
+    a.spec.layout.strides[0] = b.spec.layout.strides[1] = 1;
+    a.spec.layout.shape[1] = b.spec.layout.shape[0] = k;
+    return raw_gemm(a, b, d);
+}
+
 struct request raw_copy(struct raw_matrix to, struct raw_matrix from)
 {
     struct request request = raw_request(OP_COPY);
