@@ -156,6 +156,8 @@ bool raw_receive(struct raw *raw)
 struct raw_answer *raw_await(struct raw *raw, uint64_t id)
 {
     struct raw_answer *answer = &raw->answers[id % RAW_ANSWERS];
+    if (raw->last_id - id >= RAW_ANSWERS)
+        cr_assert_fail("the answer to request %ju is no longer remembered", id);
     raw_flush(raw);
     while (!answer->complete) {
         if (!raw_receive(raw))
@@ -226,15 +228,22 @@ double raw_reported(const struct raw *raw, const char *path)
                                                            : object->via.f64;
 }
 
-double raw_status(struct raw *raw, const char *path)
+// Its id is used again, so that no amount of polling pushes other answers out.
+static void ask_status(struct raw *raw)
 {
     raw_call(raw, raw_request(OP_STATUS));
+    raw->last_id--;
+}
+
+double raw_status(struct raw *raw, const char *path)
+{
+    ask_status(raw);
     return raw_reported(raw, path);
 }
 
 bool raw_status_is(struct raw *raw, const char *path, const char *text)
 {
-    raw_call(raw, raw_request(OP_STATUS));
+    ask_status(raw);
     const msgpack_object_str *found = &find_path(raw, path)->via.str;
     return memmem(found->ptr, found->size, text, strlen(text)) != NULL;
 }
