@@ -2,7 +2,6 @@
 
 #include "device.h"
 #include "service.h"
-#include "vocabulary/dtype.h"
 
 enum {
     INLINE_PORTION_BYTES = 4 << 20,
@@ -24,18 +23,13 @@ static bool is_on_host(const struct job *job, enum operand operand)
     return job->is_inline[operand] || (job->buffers[operand] && job->buffers[operand]->host);
 }
 
-static double bytes_of(const struct view *view)
-{
-    return (double)view->batch * (double)view->rows * (double)view->cols * dtype_size(view->dtype);
-}
-
 // Planning
 
 static uint64_t portion_bytes(const struct job *job)
 {
     uint64_t unread = job->connection->service->limits.values[LIMIT_UNREAD];
     if (job->is_inline[OPERAND_D])
-        return unread < INLINE_PORTION_BYTES ? unread : INLINE_PORTION_BYTES;
+        return smaller(unread, INLINE_PORTION_BYTES);
     return job->op == OP_COPY ? COPY_PORTION_BYTES : UINT64_MAX;
 }
 
@@ -44,7 +38,7 @@ static void select_portion(struct job *job, struct product *product)
     const struct view *d = &job->product.d;
     *product = job->product;
     job->block = (struct panel){.shape = {d->batch, d->rows, d->cols}};
-    if (bytes_of(d) <= (double)portion_bytes(job))
+    if (view_bytes(d) <= (double)portion_bytes(job))
         return;
 
     // Portions are stretches of rows, which in a column-major copy would be scattered.
@@ -80,12 +74,12 @@ static struct tiling_terms terms_for(const struct job *job, const struct product
     };
     double host_bytes = 0;
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
-        host_bytes += is_on_host(job, operand) ? bytes_of(&product->operands[operand]) : 0;
+        host_bytes += is_on_host(job, operand) ? view_bytes(&product->operands[operand]) : 0;
     bool direct = host_bytes <= DIRECT_BYTES && product_flops(product) <= DIRECT_FLOPS &&
                   product->route == GEMMD_ROUTE_AUTO;
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
         terms.on_host[operand] = !direct && is_on_host(job, operand);
-    if (bytes_of(&product->d) <= DIRECT_OUTPUT_BYTES && product->route == GEMMD_ROUTE_AUTO &&
+    if (view_bytes(&product->d) <= DIRECT_OUTPUT_BYTES && product->route == GEMMD_ROUTE_AUTO &&
         view_alignment(&product->d) >= DIRECT_OUTPUT_ALIGNMENT)
         terms.on_host[OPERAND_D] = false;
     return terms;
@@ -139,7 +133,8 @@ static bool plan(struct job *job, bool *has_work, struct error *error)
     if (job->op != OP_COPY)
         return plan_product(job, &product, error);
     job->tiling.product = product;
-    plan_bytes(job, bytes_of(&product.d), is_on_host(job, OPERAND_C) || is_on_host(job, OPERAND_D));
+    plan_bytes(job, view_bytes(&product.d),
+               is_on_host(job, OPERAND_C) || is_on_host(job, OPERAND_D));
     return true;
 }
 

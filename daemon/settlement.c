@@ -62,9 +62,7 @@ static void describe_plan(const struct job *job, struct reply *reply)
     double parts = 1;
     if (tiling->parts > 0) {
         const struct tiling_part first = tiling_part(tiling, 0);
-        const uint64_t extent[AXIS_COUNT] = {d->batch, d->rows, d->cols, job->product.a.cols};
-        for (enum axis axis = 0; axis < AXIS_COUNT; axis++)
-            parts *= extent[axis] == 0 ? 1 : (double)extent[axis] / (double)first.size[axis];
+        parts = tiling_times_in(&first, &job->product);
     }
     reply->kind = REPLY_PLAN;
     reply->layout = operand_layout(d, job->rank);

@@ -30,11 +30,6 @@ double tiling_slice_microseconds(const struct device_traits *device)
     return device->kind == DEVICE_CPU ? CPU_SLICE_MICROSECONDS : GPU_SLICE_MICROSECONDS;
 }
 
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 static bool stages_inputs(const struct tiling *tiling)
 {
     return tiling_layout_is_staged(tiling, OPERAND_A) || tiling_layout_is_staged(tiling, OPERAND_B);

@@ -80,6 +80,10 @@ bool tiling_cut(struct tiling *tiling, const struct product *product,
 // is staged or planned.
 void tiling_cut_in_order(struct tiling *tiling, const struct product *product, uint64_t bytes);
 
+// How many times the part goes into a product: its own, or one of which that is a portion.
+double tiling_times_in(const struct tiling_part *part, const struct product *product);
+// Rows of tiles in a band, or in the whole square.
+uint64_t tiling_band_height(const struct tiling *tiling);
 // What `count` must be, for the size of the parts.
 uint64_t tiling_count(const struct tiling *tiling, enum axis axis);
 // Parts are numbered in the order in which they run, and tiles in the order in which they end.

@@ -4,17 +4,10 @@
 #include <string.h>
 
 #include "tiling_layout.h"
-#include "vocabulary/dtype.h"
 
 enum {
     PLAYED_PARTS = 2048, // the rest are taken to go as these did
 };
-
-static double volume_of(const uint64_t size[AXIS_COUNT])
-{
-    return (double)size[AXIS_BATCH] * (double)size[AXIS_M] * (double)size[AXIS_N] *
-           (double)size[AXIS_K];
-}
 
 static double bytes_copied(const struct tiling *tiling, const struct tiling_part *part,
                            enum operand operand)
@@ -22,7 +15,7 @@ static double bytes_copied(const struct tiling *tiling, const struct tiling_part
     if (!tiling_stages(tiling, part, operand))
         return 0;
     struct view source = tiling_source(tiling, part, operand);
-    return (double)(source.batch * source.rows * source.cols * dtype_size(source.dtype));
+    return view_bytes(&source);
 }
 
 // `held` has the panel in each of the operand's slots.
@@ -63,7 +56,7 @@ bool tiling_forecast(const struct tiling *tiling, const struct tiling_terms *ter
     uint64_t a_held[TILING_MOST_SLOTS], b_held[TILING_MOST_SLOTS];
     memset(a_held, 0xff, tiling->stages[OPERAND_A].slots * sizeof *a_held);
     memset(b_held, 0xff, tiling->stages[OPERAND_B].slots * sizeof *b_held);
-    double uploaded = 0, downloaded = 0, volume = 0;
+    double uploaded = 0, downloaded = 0, played = 0; // bytes, bytes, a share of the product
     struct last_plan last = {0};
     double multiplied_at = 0, downloaded_at = 0;
     for (uint64_t number = 0; number < tiling->parts && number < PLAYED_PARTS; number++) {
@@ -78,13 +71,10 @@ bool tiling_forecast(const struct tiling *tiling, const struct tiling_terms *ter
         double out = bytes_copied(tiling, &part, OPERAND_D);
         downloaded_at = fmax(downloaded_at, multiplied_at) + out / BUS_BYTES_A_MICROSECOND;
         downloaded += out;
-        volume += volume_of(part.size);
+        played += 1 / tiling_times_in(&part, &tiling->product);
     }
-    const struct view *d = &tiling->product.d;
-    double scale =
-        volume_of((uint64_t[]){d->batch, d->rows, d->cols, tiling->product.a.cols}) / volume;
     // Many a bus moves little more in both directions together than it does in one.
     double end = fmax(downloaded_at, (uploaded + downloaded) / BUS_BYTES_A_MICROSECOND);
-    *forecast = (struct tiling_forecast){end * scale, uploaded * scale};
+    *forecast = (struct tiling_forecast){end / played, uploaded / played};
     return true;
 }

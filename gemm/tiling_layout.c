@@ -13,11 +13,6 @@ enum {
     PADDING_ALLOWANCE = 32 << 10, // bytes; beyond them padding may add a quarter to a panel
 };
 
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 bool tiling_layout_is_staged(const struct tiling *tiling, enum operand operand)
 {
     return tiling->stages[operand].slots > 0;
@@ -61,11 +56,6 @@ void tiling_layout_measure(struct tiling *tiling)
 
 // Slots
 
-static uint64_t height_of(const struct tiling *tiling, const struct tiling_arrangement *arrangement)
-{
-    return arrangement->band == 0 ? tiling->count[AXIS_M] : arrangement->band;
-}
-
 static uint64_t slots_for(const struct tiling *tiling, enum operand operand,
                           const struct tiling_arrangement *arrangement)
 {
@@ -73,7 +63,7 @@ static uint64_t slots_for(const struct tiling *tiling, enum operand operand,
     bool repeats = tiling->product.operands[operand].batch_stride == 0;
     uint64_t batches = repeats ? 1 : count[AXIS_BATCH];
     uint64_t rows = count[AXIS_M], cols = count[AXIS_N];
-    uint64_t height = height_of(tiling, arrangement);
+    uint64_t height = tiling_band_height(tiling);
     // With k cut, there is room for the panels in use and for as many that come next.
     bool streams = count[AXIS_K] > 1;
     switch (operand) {
@@ -108,8 +98,9 @@ bool tiling_layout_arrange(struct tiling *tiling, struct tiling_arrangement arra
                            uint64_t limit)
 {
     uint64_t end = tiling->scratch_size;
+    tiling->band = arrangement.band;
     if (tiling->in_passes)
-        tiling->sums.slots = height_of(tiling, &arrangement) * tiling->count[AXIS_N];
+        tiling->sums.slots = tiling_band_height(tiling) * tiling->count[AXIS_N];
     if (end > limit || !claim(&tiling->sums, &end, limit))
         return false;
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
@@ -119,7 +110,6 @@ bool tiling_layout_arrange(struct tiling *tiling, struct tiling_arrangement arra
         if (!claim(&tiling->stages[operand], &end, limit))
             return false;
     }
-    tiling->band = arrangement.band;
     tiling->workspace_size = end;
     return true;
 }

@@ -1,5 +1,5 @@
 // Lays out the workspace of a tiling whose parts have been given a size: the scratch, the partial
-// sums and each operand's slots. Only tiling.c, which tries many sizes, calls this.
+// sums and each operand's slots. It is for tiling.c, which tries many sizes.
 #pragma once
 
 #include "tiling.h"

@@ -4,14 +4,8 @@
 #include "tiling.h"
 #include "vocabulary/dtype.h"
 
-static uint64_t smaller(uint64_t a, uint64_t b)
+static uint64_t extent_of(const struct product *product, enum axis axis)
 {
-    return a < b ? a : b;
-}
-
-static uint64_t extent_of(const struct tiling *tiling, enum axis axis)
-{
-    const struct product *product = &tiling->product;
     const uint64_t extents[AXIS_COUNT] = {product->d.batch, product->d.rows, product->d.cols,
                                           product->a.cols};
     return extents[axis];
@@ -49,7 +43,7 @@ struct group {
     uint64_t first, tiles;
 };
 
-static uint64_t band_height(const struct tiling *tiling)
+uint64_t tiling_band_height(const struct tiling *tiling)
 {
     return tiling->band == 0 ? tiling->count[AXIS_M] : tiling->band;
 }
@@ -59,7 +53,7 @@ static struct group group_of(const struct tiling *tiling, uint64_t tile)
     if (!tiling->in_passes)
         return (struct group){tile, 1};
     uint64_t in_matrix = tiling->count[AXIS_M] * tiling->count[AXIS_N];
-    uint64_t in_band = band_height(tiling) * tiling->count[AXIS_N];
+    uint64_t in_band = tiling_band_height(tiling) * tiling->count[AXIS_N];
     uint64_t first = tile - tile % in_matrix % in_band;
     uint64_t tiles = smaller(in_band, in_matrix - first % in_matrix);
     uint64_t finished = tiling->first_tile > first ? tiling->first_tile - first : 0;
@@ -78,7 +72,7 @@ static uint64_t edge(const struct tiling *tiling, enum axis axis, uint64_t index
 
 uint64_t tiling_count(const struct tiling *tiling, enum axis axis)
 {
-    uint64_t size = tiling->size[axis], extent = extent_of(tiling, axis);
+    uint64_t size = tiling->size[axis], extent = extent_of(&tiling->product, axis);
     if (axis == AXIS_K && tiling->in_passes)
         return 2 + divide_up(extent - edge(tiling, axis, 2), size);
     return extent == 0 ? 1 : divide_up(extent, size);
@@ -102,13 +96,24 @@ struct tiling_part tiling_part(const struct tiling *tiling, uint64_t number)
 
     for (enum axis axis = 0; axis < AXIS_COUNT; axis++) {
         bool is_last = index[axis] + 1 == tiling->count[axis];
-        uint64_t end = is_last ? extent_of(tiling, axis) : edge(tiling, axis, index[axis] + 1);
+        uint64_t end =
+            is_last ? extent_of(&tiling->product, axis) : edge(tiling, axis, index[axis] + 1);
         part.start[axis] = edge(tiling, axis, index[axis]);
         part.size[axis] = end - part.start[axis];
     }
     part.first = index[AXIS_K] == 0;
     part.last = index[AXIS_K] + 1 == stretches;
     return part;
+}
+
+double tiling_times_in(const struct tiling_part *part, const struct product *product)
+{
+    double times = 1;
+    for (enum axis axis = 0; axis < AXIS_COUNT; axis++) {
+        uint64_t extent = extent_of(product, axis);
+        times *= extent == 0 ? 1 : (double)extent / (double)part->size[axis];
+    }
+    return times;
 }
 
 uint64_t tiling_number(const struct tiling *tiling, uint64_t tile, uint64_t stretch)
@@ -152,7 +157,9 @@ static uint64_t input_panel(const struct tiling *tiling, const struct tiling_par
                             enum axis axis, uint64_t batch)
 {
     uint64_t count = tiling->count[axis], index = part->index[axis];
-    uint64_t together = !tiling->in_passes ? 1 : axis == AXIS_M ? band_height(tiling) : count;
+    uint64_t together = !tiling->in_passes ? 1
+                        : axis == AXIS_M   ? tiling_band_height(tiling)
+                                           : count;
     uint64_t group = batch * divide_up(count, together) + index / together;
     return (group * tiling->count[AXIS_K] + part->index[AXIS_K]) * together + index % together;
 }

@@ -101,6 +101,11 @@ uint64_t view_pitch(const struct view *view)
     return view_order(view) == VIEW_ROW_MAJOR ? view->row_stride : view->col_stride;
 }
 
+double view_bytes(const struct view *view)
+{
+    return (double)view->batch * (double)view->rows * (double)view->cols * dtype_size(view->dtype);
+}
+
 uint64_t view_span(const struct view *view)
 {
     if (view_is_empty(view))

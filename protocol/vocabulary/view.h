@@ -55,10 +55,17 @@ uint64_t view_line_length(const struct view *view); // in elements
 // its pitch is its length.
 uint64_t view_pitch(const struct view *view);
 
+// Of its elements, however they lie; with strides of 0 there may be more than 64 bits can count.
+double view_bytes(const struct view *view);
 // Bytes from `start` to the end of the last element, or of the padding; 0 if it is empty.
 uint64_t view_span(const struct view *view);
 // The largest power of two, up to VIEW_MAX_ALIGNMENT, on which every line starts.
 unsigned view_alignment(const struct view *view);
+
+static inline uint64_t smaller(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
 
 static inline uint64_t divide_up(uint64_t value, uint64_t divisor)
 {
