@@ -278,7 +278,7 @@ static void run_repack(struct rig *rig, const struct kernel_case *item, struct r
     rig_dismiss(lanes, REPACK_LANES);
 }
 
-static void run_cases(const struct kernel_cases *cases, bool all_routes, struct report *report)
+void kernel_suite_run(const struct kernel_cases *cases, bool all_routes, struct report *report)
 {
     struct rig rig;
     struct error error;
@@ -296,15 +296,4 @@ static void run_cases(const struct kernel_cases *cases, bool all_routes, struct 
             run_repack(&rig, item, report);
     }
     rig_close(&rig);
-}
-
-void kernel_suite_run(const struct options *options, struct report *report)
-{
-    struct kernel_cases cases;
-    struct error error;
-    if (!kernel_case_select(options, &cases, &error))
-        report_failure(report, "kernel", error.message);
-    else if (cases.count > 0)
-        run_cases(&cases, options->all_routes, report);
-    free(cases.items);
 }

@@ -1,3 +1,4 @@
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernel_suite.h"
@@ -10,6 +11,17 @@ static bool wants(const struct options *options, const char *suite)
     return !options->suite || strcmp(options->suite, suite) == 0;
 }
 
+static void run_kernel_cases(const struct options *options, struct report *report)
+{
+    struct kernel_cases cases;
+    struct error error;
+    if (!kernel_case_select(options, &cases, &error))
+        report_failure(report, "kernel", error.message);
+    else if (cases.count > 0)
+        kernel_suite_run(&cases, options->all_routes, report);
+    free(cases.items);
+}
+
 int main(int argc, char **argv)
 {
     struct options options = options_parse(argc, argv);
@@ -17,7 +29,7 @@ int main(int argc, char **argv)
     if (wants(&options, "service"))
         service_suite_run(&options, &report);
     if (wants(&options, "kernel"))
-        kernel_suite_run(&options, &report);
+        run_kernel_cases(&options, &report);
     if (report.rows == 0 && report.failures == 0)
         report_failure(&report, "--case", "no case matches");
     report_end(&report);
