@@ -10,9 +10,7 @@ static uint64_t append(uint64_t fields, unsigned field)
 // Of alpha and beta it matters only whether they are 0, 1 or anything else.
 static unsigned scalar_class(struct scalar scalar)
 {
-    if (scalar.imaginary != 0)
-        return 2;
-    return scalar.real == 0 ? 0 : scalar.real == 1 ? 1 : 2;
+    return scalar_equals(scalar, 0) ? 0 : scalar_equals(scalar, 1) ? 1 : 2;
 }
 
 static struct operand_key operand_key_of(const struct view *view)

@@ -16,11 +16,6 @@ static bool is_eight_bit(const struct product *product)
     return dtype_size(product->a.dtype) == 1;
 }
 
-static bool equals(struct scalar scalar, double value)
-{
-    return scalar.real == value && scalar.imaginary == 0;
-}
-
 const char *library_lacks_product(const struct product *product, const struct device_traits *device)
 {
     if (product->d.rows > max_extent || product->d.cols > max_extent ||
@@ -59,7 +54,8 @@ static const char *lacks_types(const struct product *product)
 const char *library_lacks_epilogue(const struct product *product,
                                    const struct device_traits *device)
 {
-    bool is_bare = equals(product->alpha, 1) && equals(product->beta, 0) && !product->activation;
+    bool is_bare =
+        scalar_equals(product->alpha, 1) && scalar_equals(product->beta, 0) && !product->activation;
     if (product->a.dtype == GEMMD_I8 && !is_bare)
         return "it has no epilogue for i8 that wraps";
     if (product->activation == GEMMD_GELU && !dtype_is_half(product->d.dtype))
@@ -92,7 +88,7 @@ bool library_takes_pitch(const struct view *view)
 
 static bool rounds_only_the_sum(const struct product *product)
 {
-    return equals(product->alpha, 1) && !product_reads(product, OPERAND_C) &&
+    return scalar_equals(product->alpha, 1) && !product_reads(product, OPERAND_C) &&
            !product_reads(product, OPERAND_BIAS) && product->activation != GEMMD_GELU;
 }
 

@@ -212,7 +212,7 @@ static bool check_options(const struct product *product, struct error *error)
     if (!check_scalar(product->alpha, "alpha", input, error) ||
         !check_scalar(product->beta, "beta", input, error))
         return false;
-    if ((product->beta.real != 0 || product->beta.imaginary != 0) && !view_is_present(&product->c))
+    if (!scalar_equals(product->beta, 0) && !view_is_present(&product->c))
         return error_set(error, GEMMD_INVALID_ARGUMENT, "c: it is missing, but beta is not 0");
     if (product->tf32 && input != GEMMD_F32)
         return error_set(error, GEMMD_INVALID_ARGUMENT, "tf32: it needs f32 inputs, not %s",

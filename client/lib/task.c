@@ -59,11 +59,6 @@ bool task_take_copy(struct task *task, const gemmd_view *to, const gemmd_view *f
            array_take(&task->operands[OPERAND_D], to, client, "to", error);
 }
 
-static bool is_zero(struct scalar scalar)
-{
-    return scalar.real == 0 && scalar.imaginary == 0;
-}
-
 static bool has_whole_name(const struct task *task)
 {
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
@@ -138,10 +133,10 @@ static void trim_unread(struct task *task)
 {
     struct array *a = &task->operands[OPERAND_A];
     struct array *b = &task->operands[OPERAND_B];
-    if ((is_zero(task->alpha) || array_bytes(&task->operands[OPERAND_D]) == 0) &&
+    if ((scalar_equals(task->alpha, 0) || array_bytes(&task->operands[OPERAND_D]) == 0) &&
         (array_is_ordinary(a) || array_is_ordinary(b)))
         a->shape[AXIS_COL] = b->shape[AXIS_ROW] = 0;
-    if (is_zero(task->beta) && array_is_ordinary(&task->operands[OPERAND_C]))
+    if (scalar_equals(task->beta, 0) && array_is_ordinary(&task->operands[OPERAND_C]))
         task->operands[OPERAND_C] = (struct array){0};
 }
 
@@ -204,8 +199,8 @@ bool task_needs_layouts(const struct task *task)
 {
     const struct array *d = &task->operands[OPERAND_D];
     return has_whole_name(task) &&
-           (is_zero(task->alpha) || (array_is_ordinary(d) && d->shape[AXIS_BATCH] != 1) ||
-            (is_zero(task->beta) && array_is_ordinary(&task->operands[OPERAND_C])));
+           (scalar_equals(task->alpha, 0) || (array_is_ordinary(d) && d->shape[AXIS_BATCH] != 1) ||
+            (scalar_equals(task->beta, 0) && array_is_ordinary(&task->operands[OPERAND_C])));
 }
 
 bool task_has_ordinary(const struct task *task)

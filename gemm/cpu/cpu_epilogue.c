@@ -138,8 +138,8 @@ static bool is_plain(const struct product *block)
         if (product_reads(block, operand))
             return false;
     }
-    return product_reads(block, OPERAND_A) && block->alpha.real == 1 &&
-           block->alpha.imaginary == 0 && block->activation == GEMMD_ACTIVATION_NONE;
+    return product_reads(block, OPERAND_A) && scalar_equals(block->alpha, 1) &&
+           block->activation == GEMMD_ACTIVATION_NONE;
 }
 
 void cpu_epilogue_apply(struct cpu_epilogue *room, const struct product *block,

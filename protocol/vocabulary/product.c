@@ -30,11 +30,6 @@ static const char *const route_names[ROUTE_COUNT] = {
     [GEMMD_ROUTE_REPACK_TMA] = "repack+tma",
 };
 
-static bool is_zero(struct scalar scalar)
-{
-    return scalar.real == 0 && scalar.imaginary == 0;
-}
-
 bool product_reads(const struct product *product, enum operand operand)
 {
     if (!view_is_present(&product->operands[operand]) || view_is_empty(&product->d))
@@ -45,9 +40,9 @@ bool product_reads(const struct product *product, enum operand operand)
     case OPERAND_BIAS:
         return true;
     case OPERAND_C:
-        return !is_zero(product->beta);
+        return !scalar_equals(product->beta, 0);
     default:
-        return product->a.cols > 0 && !is_zero(product->alpha);
+        return product->a.cols > 0 && !scalar_equals(product->alpha, 0);
     }
 }
 

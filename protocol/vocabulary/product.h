@@ -30,6 +30,11 @@ struct scalar {
     double real, imaginary;
 };
 
+static inline bool scalar_equals(struct scalar scalar, double value)
+{
+    return scalar.real == value && scalar.imaginary == 0;
+}
+
 // Once it is validated, A is m×k, B is k×n, and C and D are m×n, all with D's batch count (an input
 // that repeats has a batch stride of 0). The bias is 1×n, scale_a 1×1 or 1×m and scale_b 1×1 or
 // 1×n, each contiguous and shared by the whole batch.
