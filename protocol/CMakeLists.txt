@@ -14,6 +14,5 @@ gemmd_folder(protocol
   request_encode.c
   socket_path.c
   unpack.c
-  utf8.c
 )
 target_link_libraries(protocol PUBLIC vocabulary PkgConfig::msgpack)

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "utf8.h"
 #include "vocabulary/dtype.h"
+#include "vocabulary/utf8.h"
 
 // Each extent of an imagined matrix, so that its layout cannot overflow unseen.
 #define MAX_IMAGINED_EXTENT (UINT64_C(1) << 40)

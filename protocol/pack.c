@@ -4,7 +4,7 @@
 #include <msgpack.h>
 #include <string.h>
 
-#include "utf8.h"
+#include "vocabulary/utf8.h"
 
 // A scope opens in msgpack's one-byte form, and is widened if it ends up with more entries.
 enum {

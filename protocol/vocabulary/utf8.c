@@ -1,12 +1,14 @@
 #include "utf8.h"
 
 #include <stdbool.h>
-#include <stdint.h>
 
-// The length of the multibyte character at `bytes`, or 0 if there is none.
-static size_t character_length(const unsigned char *bytes, size_t size)
+size_t utf8_decode(const char *text, size_t size, uint32_t *code_point)
 {
     static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
+    *code_point = bytes[0];
+    if (bytes[0] < 0x80)
+        return 1;
     if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
         return 0;
     size_t length = bytes[0] < 0xe0 ? 2 : bytes[0] < 0xf0 ? 3 : 4;
@@ -18,16 +20,17 @@ static size_t character_length(const unsigned char *bytes, size_t size)
             return 0;
         point = point << 6 | (bytes[i] & 0x3fU);
     }
+    *code_point = point;
     bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
     return point >= least[length] && point <= 0x10ffff && !is_surrogate ? length : 0;
 }
 
 size_t utf8_valid_prefix(const char *text, size_t size)
 {
-    const unsigned char *bytes = (const unsigned char *)text;
+    uint32_t point;
     size_t at = 0;
     while (at < size) {
-        size_t length = bytes[at] < 0x80 ? 1 : character_length(bytes + at, size - at);
+        size_t length = utf8_decode(text + at, size - at, &point);
         if (length == 0)
             break;
         at += length;
