@@ -154,13 +154,8 @@ static bool admit_product(struct job *job, const struct request *request, struct
             return false;
     }
     job->is_inline[OPERAND_D] = !view_is_present(&product->d);
-    if (job->is_inline[OPERAND_D]) {
-        if (!validate_make_output(product, request->out_dtype, error))
-            return false;
-    } else if (request->out_dtype != GEMMD_DTYPE_NONE && request->out_dtype != product->d.dtype) {
-        return error_set(error, GEMMD_INVALID_ARGUMENT, "out_dtype: it is %s, but d is %s",
-                         dtype_name(request->out_dtype), dtype_name(product->d.dtype));
-    }
+    if (job->is_inline[OPERAND_D] && !validate_make_output(product, request->out_dtype, error))
+        return false;
     return validate_product(product, bounds, error) && settle_operands(job, specs, error);
 }
 
@@ -284,10 +279,6 @@ static bool admit(struct job *job, const struct request *request, struct error *
 static bool find_output(struct job *job, const struct operand_spec *spec, struct error *error)
 {
     const char *key = job_key(job, OPERAND_D);
-    if (spec->memory == MEMORY_INLINE)
-        return error_set(error, GEMMD_INVALID_ARGUMENT,
-                         "%s: it must be in a buffer; leave it out to get the result in chunks",
-                         key);
     return (spec->memory != MEMORY_BUFFER && spec->memory != MEMORY_NAME) ||
            find_buffer(job, OPERAND_D, spec, key, error);
 }

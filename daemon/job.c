@@ -89,9 +89,8 @@ void job_move(struct job *job, struct device *device)
 
 const char *job_key(const struct job *job, enum operand operand)
 {
-    if (job->op == OP_COPY)
-        return operand == OPERAND_D ? "to" : "from";
-    return job->op == OP_GEMM || job->op == OP_EXPLAIN ? operand_name(operand) : "buffer";
+    bool has_views = job->op == OP_GEMM || job->op == OP_EXPLAIN || job->op == OP_COPY;
+    return has_views ? request_operand_name(job->op, operand) : "buffer";
 }
 
 struct place job_place(const struct job *job, enum operand operand)

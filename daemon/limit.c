@@ -123,9 +123,14 @@ bool limit_parse(struct limits *limits, enum limit limit, const char *text, stru
     return true;
 }
 
+bool limit_is_timeout(enum limit limit)
+{
+    return table[limit].unit == UNIT_SECONDS;
+}
+
 double limit_as_given(const struct limits *limits, enum limit limit)
 {
-    return (double)limits->values[limit] / (table[limit].unit == UNIT_SECONDS ? NS_A_SECOND : 1);
+    return (double)limits->values[limit] / (limit_is_timeout(limit) ? NS_A_SECOND : 1);
 }
 
 void limit_print_help(FILE *stream)

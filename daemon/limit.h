@@ -42,6 +42,7 @@ struct limits {
 void limit_set_defaults(struct limits *limits);
 const char *limit_name(enum limit limit); // its flag, without the dashes
 bool limit_parse(struct limits *limits, enum limit limit, const char *text, struct error *error);
+bool limit_is_timeout(enum limit limit);
 double limit_as_given(const struct limits *limits, enum limit limit); // a time-out in seconds
 void limit_print_help(FILE *stream);
 

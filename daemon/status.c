@@ -118,7 +118,7 @@ static void report_limits(const struct limits *limits, struct pack *report)
     struct pack all = pack_map(report, "limits");
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
         struct pack one = pack_map(&all, limit_name(limit));
-        if (limit >= LIMIT_CLIENT_TIMEOUT && limit <= LIMIT_SLAB_TIMEOUT)
+        if (limit_is_timeout(limit))
             pack_double(&one, "value", limit_as_given(limits, limit));
         else
             pack_uint(&one, "value", limits->values[limit]);

@@ -1,5 +1,5 @@
 // The back end for a machine without a GPU. Sealed memfds stand for device memory, and every call
-// finishes its work before it returns, so streams and events have nothing to order.
+// finishes its work before it returns, so streams have nothing to order.
 #include "gemm/backend.h"
 
 #include <cblas.h>
