@@ -36,7 +36,7 @@ static bool run_find_folder(char folder[PATH_MAX], struct error *error)
     static const char *const choices[] = {"../lib", GEMMCTL_LIBRARY_FOLDER};
     char program[PATH_MAX], path[2 * PATH_MAX];
     if (!realpath("/proc/self/exe", program))
-        return error_set(error, GEMMD_SYSTEM_ERROR, "/proc/self/exe: %s", strerror(errno));
+        return error_from_errno(error, "/proc/self/exe");
     *strrchr(program, '/') = '\0';
 
     for (size_t i = 0; i < sizeof choices / sizeof *choices; i++) {
@@ -71,7 +71,7 @@ static bool run_name_socket(const char *socket, struct error *error)
 {
     char folder[PATH_MAX] = "", path[2 * PATH_MAX];
     if (socket[0] != '/' && !getcwd(folder, sizeof folder))
-        return error_set(error, GEMMD_SYSTEM_ERROR, "the current folder: %s", strerror(errno));
+        return error_from_errno(error, "the current folder");
     snprintf(path, sizeof path, "%s%s%s", folder, *folder ? "/" : "", socket);
     unsetenv("GEMMD_SOCKET");
     return run_prepend("GEMMD_SOCKET", path, error);
@@ -117,7 +117,7 @@ static bool run_command(char **command, int *status, struct error *error)
 
     pid_t child = fork();
     if (child < 0)
-        return error_set(error, GEMMD_SYSTEM_ERROR, "cannot start a process: %s", strerror(errno));
+        return error_from_errno(error, "cannot start a process");
     if (child == 0) {
         signal(SIGCHLD, on_child);
         sigprocmask(SIG_SETMASK, &inherited, NULL);
@@ -175,7 +175,7 @@ static bool run(const struct options *options, struct error *error)
         return false;
     const struct tally *tally = tally_create();
     if (!tally)
-        return error_set(error, GEMMD_SYSTEM_ERROR, "cannot count the calls: %s", strerror(errno));
+        return error_from_errno(error, "cannot count the calls");
 
     int status = 0;
     if (!run_command(options->arguments, &status, error))

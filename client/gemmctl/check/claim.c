@@ -94,12 +94,11 @@ void claim_load_bias(const struct claim *claim, double *values)
         memset(values, 0, claim_n(claim) * sizeof *values);
 }
 
-bool claim_load_c(const struct claim *claim, uint64_t batch, uint64_t row, double *values)
+void claim_load_c(const struct claim *claim, uint64_t batch, uint64_t row, double *values)
 {
     if (claim->beta == 0)
-        return false;
+        return;
     claim_load_result(claim->operands[OPERAND_C], batch, row, values);
     for (uint64_t col = 0, n = claim_n(claim); col < n; col++)
         values[col] *= claim->beta;
-    return true;
 }

@@ -24,7 +24,7 @@ double claim_load_row(const struct claim *claim, uint64_t batch, uint64_t row, d
 void claim_load_column(const struct claim *claim, uint64_t batch, uint64_t col, double *terms);
 // The n values of the bias, or zeros.
 void claim_load_bias(const struct claim *claim, double *values);
-// The n values of a row of beta·C. False, with nothing loaded, if C is not read.
-bool claim_load_c(const struct claim *claim, uint64_t batch, uint64_t row, double *values);
+// The n values of a row of beta·C. Nothing is loaded if C is not read.
+void claim_load_c(const struct claim *claim, uint64_t batch, uint64_t row, double *values);
 // The n values of a row of D, or of another matrix of its shape.
 void claim_load_result(const struct matrix *result, uint64_t batch, uint64_t row, double *values);
