@@ -177,8 +177,7 @@ Test(streaming, a_fault_among_the_pieces_of_a_long_k_is_only_a_delay)
 {
     gemmd_disconnect(session.client);
     daemon_stop(&session.daemon);
-    session.daemon =
-        daemon_start_with_worker(session.on_gpu ? "mischievous-cuda" : "mischievous-cpu", NULL);
+    session.daemon = daemon_start_mischievous(NULL);
     session.client = session_connect(256 << 10);
 
     gemmd_product product = make_product(NULL, 8, 8, 40000);

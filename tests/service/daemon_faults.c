@@ -11,8 +11,7 @@
 
 static void start(const char *flag, const char *value)
 {
-    daemon_fixture_connect(daemon_start_with_worker(
-        daemon_on_gpu() ? "mischievous-cuda" : "mischievous-cpu", flag, value, NULL));
+    daemon_fixture_connect(daemon_start_mischievous(flag, value, NULL));
 }
 
 static struct request scaled(struct request request, double alpha)

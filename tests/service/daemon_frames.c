@@ -25,9 +25,7 @@ static struct raw_answer *send_body(struct raw *raw, const void *body, uint32_t 
 
 static struct raw_answer *attach(int descriptor, uint64_t size)
 {
-    struct request request = raw_request(OP_ATTACH);
-    request.size = size;
-    struct raw_answer *answer = raw_await(&client, raw_queue(&client, request, descriptor));
+    struct raw_answer *answer = raw_attach(&client, descriptor, size);
     close(descriptor);
     return answer;
 }

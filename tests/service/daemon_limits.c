@@ -29,10 +29,8 @@ static void expect_refused(struct raw_answer *answer, const char *limit)
 
 static struct raw_answer *attach(struct raw *raw, uint64_t size)
 {
-    struct request request = raw_request(OP_ATTACH);
-    request.size = size;
     int memfd = raw_memfd(size, F_SEAL_SHRINK);
-    struct raw_answer *answer = raw_await(raw, raw_queue(raw, request, memfd));
+    struct raw_answer *answer = raw_attach(raw, memfd, size);
     close(memfd);
     return answer;
 }

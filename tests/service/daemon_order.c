@@ -202,12 +202,9 @@ Test(order, a_failed_job_spoils_its_memfd_under_every_handle)
 {
     daemon_fixture_connect(daemon_start(NULL));
     struct raw_matrix x = raw_host(&client, 4, 4, 1), aliases[] = {x, x, x};
-    struct request attach = raw_request(OP_ATTACH);
-    attach.size = 4096;
-    int memfd = raw_memfd(attach.size, F_SEAL_SHRINK);
+    int memfd = raw_memfd(4096, F_SEAL_SHRINK);
     for (size_t i = 0; i < 3; i++)
-        aliases[i].spec.buffer =
-            RAW_OK(raw_await(&client, raw_queue(&client, attach, memfd)))->reply.buffer;
+        aliases[i].spec.buffer = RAW_OK(raw_attach(&client, memfd, 4096))->reply.buffer;
     close(memfd);
 
     raw_queue(&client, raw_gemm(x, raw_inline(3, 4, 1), aliases[0]), -1);
@@ -249,20 +246,18 @@ Test(order, a_buffer_outlives_its_handle_and_its_owner_while_a_job_uses_it)
 
 static void attach_and_free(int memfd)
 {
-    struct request attach = raw_request(OP_ATTACH), release = raw_request(OP_FREE);
-    attach.size = 1;
-    release.buffer = RAW_OK(raw_await(&client, raw_queue(&client, attach, memfd)))->reply.buffer;
+    struct request release = raw_request(OP_FREE);
+    release.buffer = RAW_OK(raw_attach(&client, memfd, 1))->reply.buffer;
     RAW_OK(raw_call(&client, release));
     close(memfd);
 }
 
 static void attach_submit_and_cancel(int memfd)
 {
-    struct request attach = raw_request(OP_ATTACH), cancel = raw_request(OP_CANCEL);
+    struct request cancel = raw_request(OP_CANCEL);
     struct raw_matrix one = raw_inline(1, 1, 0);
-    attach.size = sizeof(float);
     one.spec.memory = MEMORY_BUFFER;
-    one.spec.buffer = RAW_OK(raw_await(&client, raw_queue(&client, attach, memfd)))->reply.buffer;
+    one.spec.buffer = RAW_OK(raw_attach(&client, memfd, sizeof(float)))->reply.buffer;
     cancel.target = raw_send(&client, raw_gemm(one, one, RAW_CHUNKS));
     raw_await_status(&client, "jobs.active", 1);
     RAW_OK(raw_call(&client, cancel));

@@ -48,9 +48,7 @@ static struct image attach_image(struct raw *client, uint64_t size)
 {
     int memfd = raw_memfd(size, F_SEAL_SHRINK);
     struct image image = {mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0), size, 0};
-    struct request attach = raw_request(OP_ATTACH);
-    attach.size = size;
-    image.buffer = RAW_OK(raw_await(client, raw_queue(client, attach, memfd)))->reply.buffer;
+    image.buffer = RAW_OK(raw_attach(client, memfd, size))->reply.buffer;
     close(memfd);
     return image;
 }
@@ -99,10 +97,9 @@ static struct trial deep_trial(gemmd_dtype dtype, uint64_t batch, const char *la
 
 static struct daemon start_mischievous(const char *cpu_pool, const char *gpu_pool)
 {
-    if (daemon_on_gpu())
-        return daemon_start_with_worker("mischievous-cuda", "--pool-size", gpu_pool, NULL);
-    setenv("OPENBLAS_NUM_THREADS", "1", 1); // or the tiles would depend on the cores
-    return daemon_start_with_worker("mischievous-cpu", "--pool-size", cpu_pool, NULL);
+    if (!daemon_on_gpu())
+        setenv("OPENBLAS_NUM_THREADS", "1", 1); // or the tiles would depend on the cores
+    return daemon_start_mischievous("--pool-size", daemon_on_gpu() ? gpu_pool : cpu_pool, NULL);
 }
 
 // The worker dies only in a last pass, so its restart shows that there were passes.

@@ -165,9 +165,10 @@ static void copy_program(const char *from, const char *to)
 }
 
 // gemmd looks for its workers beside itself, so a copy of it goes beside the stand-in.
-struct daemon daemon_start_with_worker(const char *worker, const char *flag, ...)
+struct daemon daemon_start_mischievous(const char *flag, ...)
 {
     struct daemon daemon = daemon_make_folder();
+    const char *worker = daemon_on_gpu() ? "mischievous-cuda" : "mischievous-cpu";
     const char *name = daemon_on_gpu() ? "gemmd-worker-cuda" : "gemmd-worker-cpu";
     cr_assert_eq(symlink(daemon_find(worker), path_in(&daemon, name).text), 0);
     copy_program(daemon_find("../bin/gemmd"), path_in(&daemon, "gemmd").text);

@@ -24,8 +24,8 @@ const char *daemon_find(const char *relative);
 
 // Each takes more flags, ending with NULL, and returns when the daemon is ready.
 struct daemon daemon_start(const char *flag, ...);
-// The same, with a program from the tests' folder in the place of the worker.
-struct daemon daemon_start_with_worker(const char *worker, const char *flag, ...);
+// The same, with the worker of mischief.h.
+struct daemon daemon_start_mischievous(const char *flag, ...);
 
 // The two halves of a start, for tests of starting: a folder, and a command that is run with its
 // standard error in that folder's log.

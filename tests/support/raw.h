@@ -83,6 +83,7 @@ struct request raw_about(enum op op, struct raw_matrix matrix, const char *name)
 
 #define RAW_CHUNKS ((struct raw_matrix){0}) // in the place of D
 int raw_memfd(uint64_t size, unsigned seals);
+struct raw_answer *raw_attach(struct raw *raw, int descriptor, uint64_t size);
 // Each holds `value` everywhere. Inline values stay valid for the next few calls.
 struct raw_matrix raw_inline(uint64_t rows, uint64_t cols, float value);
 struct raw_matrix raw_host(struct raw *raw, uint64_t rows, uint64_t cols, float value);

@@ -93,15 +93,21 @@ struct raw_matrix raw_inline(uint64_t rows, uint64_t cols, float value)
     return matrix;
 }
 
+struct raw_answer *raw_attach(struct raw *raw, int descriptor, uint64_t size)
+{
+    struct request request = raw_request(OP_ATTACH);
+    request.size = size;
+    return raw_await(raw, raw_queue(raw, request, descriptor));
+}
+
 struct raw_matrix raw_host(struct raw *raw, uint64_t rows, uint64_t cols, float value)
 {
-    struct request attach = raw_request(OP_ATTACH);
-    attach.size = rows * cols * sizeof(float);
-    int memfd = raw_memfd(attach.size, F_SEAL_SHRINK);
-    float *values = mmap(NULL, attach.size, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
+    uint64_t size = rows * cols * sizeof(float);
+    int memfd = raw_memfd(size, F_SEAL_SHRINK);
+    float *values = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
     cr_assert_neq(values, MAP_FAILED);
     struct raw_matrix matrix = describe(MEMORY_BUFFER, rows, cols, values, value);
-    matrix.spec.buffer = RAW_OK(raw_await(raw, raw_queue(raw, attach, memfd)))->reply.buffer;
+    matrix.spec.buffer = RAW_OK(raw_attach(raw, memfd, size))->reply.buffer;
     close(memfd);
     return matrix;
 }

@@ -8,13 +8,12 @@
 #include "gemm/plan_candidates.h"
 #include "gemm/repacking.h"
 #include "kernels/padded.h"
+#include "support/hopper.h"
 #include "support/seeded.h"
 #include "support/trial_data.h"
 
 TestSuite(plan, .timeout = 60);
 
-static const struct device_traits hopper = {DEVICE_CUDA, "H100", 90,
-                                            132,         232448, .bandwidth = 3.35e6};
 static const struct device_traits ampere = {DEVICE_CUDA, "A10", 86, 72, 101376, .bandwidth = 0.6e6};
 static const struct device_traits cpu = {DEVICE_CPU, "cpu", .processors = 2};
 
