@@ -135,7 +135,9 @@ __global__ void check_written(view d, device_findings *findings)
     flat.col_stride = 1;
     for (uint64_t i = thread_index(); i < d.batch * d.rows * d.cols; i += BLOCKS * THREADS) {
         double value = load(flat, 0, 0, i).x;
-        if (isnan(value))
+        bool is_poison =
+            d.dtype == GEMMD_I32 && value == int32_t(DEVICE_DATA_I32_POISON * 0x01010101U);
+        if (isnan(value) || is_poison)
             note(findings, i / d.cols, i % d.cols, value, 0);
     }
 }

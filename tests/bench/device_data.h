@@ -10,6 +10,12 @@ extern "C" {
 
 #include "vocabulary/view.h"
 
+// The byte that fills a result before it is made: a NaN, or in i32 a number that no sum comes near.
+enum {
+    DEVICE_DATA_POISON = 0xff,
+    DEVICE_DATA_I32_POISON = 0x80,
+};
+
 // The caller zeroes it first.
 struct device_findings {
     unsigned long long wrong;
@@ -20,7 +26,7 @@ struct device_findings {
 // Uniform in [-1, 1], or over all of i8.
 void device_data_fill(uint64_t address, uint64_t size, gemmd_dtype dtype, cudaStream_t stream);
 
-// Compares samples of D, among them its corners and edges, with A·B in f64, and looks for a NaN in
+// Compares samples of D, among them its corners and edges, with A·B in f64, and looks for poison in
 // all of D, which is packed. A sum may be off by `sum_error` of its usual size, and the element by
 // `rounding_error` of its value.
 void device_data_check_product(const struct view *a, const struct view *b, const struct view *d,

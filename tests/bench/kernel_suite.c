@@ -234,7 +234,7 @@ static bool prepare_repack(struct repack *repack, const struct kernel_case *item
     from.start += rig->operands[0].address;
     to.start += rig->operands[1].address;
     repack->copy = (struct copy){to, from};
-    rig_poison(rig, to.start, view_span(&to));
+    rig_poison(rig, &to);
     if (!launch_repack(repack, 0, error))
         return false;
     device_data_check_copy(&to, &from, rig_check_begin(rig), rig->stream);

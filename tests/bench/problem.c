@@ -96,7 +96,7 @@ static bool run_and_check(const struct problem *problem, rig_launcher *launch, v
     const struct product *product = &problem->product;
     gemmd_dtype output = product->d.dtype;
     double rounding_error = output == GEMMD_BF16 ? 0x1p-8 : output == GEMMD_F16 ? 0x1p-11 : 0;
-    rig_poison(rig, product->d.start, view_span(&product->d));
+    rig_poison(rig, &product->d);
     if (!launch(context, 0, error))
         return false;
     device_data_check_product(&product->a, &product->b, &product->d,

@@ -85,9 +85,11 @@ bool rig_reserve(struct rig_memory *memory, uint64_t size, struct error *error)
     return true;
 }
 
-void rig_poison(struct rig *rig, uint64_t address, uint64_t size)
+void rig_poison(struct rig *rig, const struct view *view)
 {
-    insist(cudaMemsetAsync((void *)address, 0xff, size, rig->stream), "poisoning a result");
+    int byte = view->dtype == GEMMD_I32 ? DEVICE_DATA_I32_POISON : DEVICE_DATA_POISON;
+    insist(cudaMemsetAsync((void *)view->start, byte, view_span(view), rig->stream),
+           "poisoning a result");
 }
 
 struct device_findings *rig_check_begin(struct rig *rig)

@@ -48,8 +48,8 @@ void rig_close(struct rig *rig);
 // What it held is lost if it grows, so no graph may still refer to it.
 bool rig_reserve(struct rig_memory *memory, uint64_t size, struct error *error);
 
-// Fills the range with NaN.
-void rig_poison(struct rig *rig, uint64_t address, uint64_t size);
+// Fills all that the view spans with the poison of its type.
+void rig_poison(struct rig *rig, const struct view *view);
 // A check of device_data.h goes between these two.
 struct device_findings *rig_check_begin(struct rig *rig);
 bool rig_check_end(struct rig *rig, struct error *error);
