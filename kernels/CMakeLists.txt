@@ -21,5 +21,8 @@ add_library(kernels_cuda STATIC
 
 foreach(target kernels_hopper kernels_cuda)
   target_link_libraries(${target} PUBLIC kernels CUDA::cudart_static)
-  target_compile_options(${target} PRIVATE -Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror)
+  target_compile_options(${target} PRIVATE -Xcompiler=-Wall,-Wextra)
+  if(GEMMD_WERROR)
+    target_compile_options(${target} PRIVATE -Werror=all-warnings -Xcompiler=-Werror)
+  endif()
 endforeach()
