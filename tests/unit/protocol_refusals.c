@@ -99,6 +99,8 @@ Test(refusals, a_bad_key_is_named_with_its_rule)
          "c: a name must be UTF-8 without control characters"},
         {BYTES("\205" GEMM A_AND_B "\241d\201\244data\304\000"),
          "d: it cannot be inline: leave it out, and the result comes in chunks"},
+        {BYTES("\206" GEMM A_AND_B "\241d\201\244name\241x\251out_dtype\243f32"),
+         "out_dtype: it goes only with a request that has no d"},
         {BYTES("\202" ID "\242op\250allocate"),
          "request: allocate takes either size, or dtype and shape"},
         {BYTES("\203" ID "\242op\246attach\244size\001"), "request: attach needs a descriptor"},
