@@ -10,7 +10,7 @@
 
 enum {
     LEAST_STAGING = 1 << 20,
-    LEAF_EXTENT = 256, // a triangle is halved down to this, so that the crew can copy rectangles
+    LEAF_EXTENT = 64, // of the triangles that are copied a column at a time
 };
 
 struct solving {
@@ -85,34 +85,40 @@ static bool make_room(gemmd_client *client, struct solving *solving, struct erro
 
 struct copying {
     struct crew *crew;
-    const struct array *to, *from;
-    bool upper;
+    struct array to, from;
 };
 
-static void copy_block(const struct copying *copying, uint64_t row, uint64_t col, uint64_t rows,
-                       uint64_t cols)
+// Copies a block, and those like it that follow every `step` places along the diagonal.
+static void copy_blocks(const struct copying *copying, uint64_t row, uint64_t col,
+                        const uint64_t shape[AXIS_COUNT], uint64_t step)
 {
-    const uint64_t origin[] = {0, row, col}, shape[] = {1, rows, cols};
-    struct array to = array_block(copying->to, origin, shape);
-    struct array from = array_block(copying->from, origin, shape);
+    const uint64_t origin[] = {0, row, col};
+    struct array to = array_block(&copying->to, origin, shape);
+    struct array from = array_block(&copying->from, origin, shape);
+    to.strides[AXIS_BATCH] = (int64_t)step * (to.strides[AXIS_ROW] + to.strides[AXIS_COL]);
+    from.strides[AXIS_BATCH] = (int64_t)step * (from.strides[AXIS_ROW] + from.strides[AXIS_COL]);
     crew_copy(copying->crew, &to, &from);
 }
 
-static void copy_triangle(const struct copying *copying, uint64_t first, uint64_t size)
+// Two triangles and the square between them make one of twice the size. All squares of a size are
+// one copy, since each copy ends with a wait for the slowest of the crew.
+static void copy_triangle(const struct copying *copying, bool upper)
 {
-    uint64_t half = size / 2, middle = first + half, end = first + size;
-    if (size <= LEAF_EXTENT) {
-        for (uint64_t col = first; col < end; col++)
-            copy_block(copying, copying->upper ? first : col, col,
-                       copying->upper ? col - first + 1 : end - col, 1);
-        return;
+    uint64_t n = copying->to.shape[AXIS_ROW];
+    for (uint64_t col = 0; col < n; col++) {
+        uint64_t leaf = col - col % LEAF_EXTENT;
+        uint64_t first = upper ? leaf : col, end = upper ? col + 1 : smaller(leaf + LEAF_EXTENT, n);
+        copy_blocks(copying, first, col, (uint64_t[]){1, end - first, 1}, 0);
     }
-    copy_triangle(copying, first, half);
-    if (copying->upper)
-        copy_block(copying, first, middle, half, size - half);
-    else
-        copy_block(copying, middle, first, size - half, half);
-    copy_triangle(copying, middle, size - half);
+    for (uint64_t size = LEAF_EXTENT; size < n; size *= 2) {
+        uint64_t pairs = n / (2 * size), last = 2 * size * pairs;
+        copy_blocks(copying, upper ? 0 : size, upper ? size : 0, (uint64_t[]){pairs, size, size},
+                    2 * size);
+        if (last + size < n && upper)
+            copy_blocks(copying, last, last + size, (uint64_t[]){1, size, n - last - size}, 0);
+        else if (last + size < n)
+            copy_blocks(copying, last + size, last, (uint64_t[]){1, n - last - size, size}, 0);
+    }
 }
 
 static void zero_other_triangle(char *matrix, struct routine_shape shape)
@@ -135,12 +141,11 @@ static void copy_operands(struct solving *solving, bool inwards)
         const struct array *own = &solving->operands[operand];
         struct array staged = array_packed(
             own, AXIS_ROW, solving->staging->data + solving->layout.operands[operand].offset);
-        struct copying copying = {&solving->crew, inwards ? &staged : own, inwards ? own : &staged,
-                                  region == REGION_UPPER};
+        struct copying copying = {&solving->crew, inwards ? staged : *own, inwards ? *own : staged};
         if (region == REGION_ALL)
-            crew_copy(copying.crew, copying.to, copying.from);
+            crew_copy(copying.crew, &copying.to, &copying.from);
         else
-            copy_triangle(&copying, 0, (uint64_t)shape.rows);
+            copy_triangle(&copying, region == REGION_UPPER);
         if (inwards && solve->routine == ROUTINE_SYEVD) // The daemon looks for NaN in all of it.
             zero_other_triangle(staged.data, shape);
     }
@@ -183,7 +188,7 @@ gemmd_code gemmd_solve(gemmd_client *client, const gemmd_problem *problem, int32
         return boundary_report(false, &error);
 
     struct solving solving = {.staging = own.staging ? *own.staging : NULL};
-    crew_init(&solving.crew, 0);
+    crew_init(&solving.crew, client->staging.crew.wanted + 1); // which a product may be using
     bool solved = take_problem(client, &solving, &own, &error) &&
                   make_room(client, &solving, &error) && run(client, &solving, info, &error);
     if (own.staging)

@@ -4,6 +4,7 @@
 #include "operands.h"
 #include "table.h"
 #include "tiling/tiling.h"
+#include "vocabulary/dtype.h"
 
 enum {
     INPUTS,
@@ -13,8 +14,10 @@ enum {
 
 enum {
     PANEL_BYTES = 128 << 20, // after which others have a turn on the bus
+    BANDS = 16,              // of columns, in which a triangle crosses the bus
+    LEAST_BAND = 256,
     SAMPLE_EXTENT = 4096,
-    LEAST_SCRATCH = 1 << 20,
+    LEAST_SCRATCH = 4 << 20,
 };
 
 enum stage {
@@ -100,37 +103,87 @@ static void end_task(const struct task *task, enum task_outcome outcome)
         job_finish(job);
 }
 
-// Copies what the stage needs of the layout's next panel. What is only written is zeroed, since a
-// routine that stops early would hand back what the workspace held before.
+// The copies of one panel.
+struct crossing {
+    struct task *task;
+    bool uploads;
+    struct place host, device;
+    struct transfer transfers[BANDS + ROUTINE_OPERANDS]; // no routine has two triangles
+    size_t count;
+};
+
+static void crossing_copy(struct crossing *crossing, struct view bytes)
+{
+    crossing->transfers[crossing->count++] =
+        (struct transfer){crossing->uploads ? crossing->device : crossing->host,
+                          crossing->uploads ? crossing->host : crossing->device,
+                          {bytes, bytes},
+                          NULL};
+}
+
+// What is not uploaded is zeroed, since a routine could hand back what the workspace held before.
+static void crossing_zero(const struct crossing *crossing, uint64_t from, uint64_t size)
+{
+    if (crossing->uploads && size > 0)
+        task_zero(crossing->task,
+                  (struct place){crossing->device.memory, false, crossing->device.offset + from},
+                  size);
+}
+
+// Takes the columns that begin between two bytes of the operand. As bytes, they are rows.
+static void crossing_copy_triangle(struct crossing *crossing, const struct routine_shape *shape,
+                                   uint64_t offset, uint64_t from, uint64_t to)
+{
+    uint64_t n = (uint64_t)shape->rows, size = dtype_size(shape->dtype), pitch = n * size;
+    uint64_t first = divide_up(from, pitch), end = divide_up(to, pitch);
+    uint64_t band = round_up(divide_up(n, BANDS), LEAST_BAND);
+    bool upper = (crossing->uploads ? shape->read : shape->written) == REGION_UPPER;
+    struct view columns = view_packed(GEMMD_I8, 1, n, pitch, VIEW_ROW_MAJOR);
+    columns.start = offset;
+    crossing_zero(crossing, offset + first * pitch, (end - first) * pitch);
+    for (uint64_t col = first; col < end; col += band) {
+        uint64_t cols = smaller(band, end - col);
+        uint64_t top = upper ? 0 : col - col % LEAST_BAND, bottom = upper ? col + cols : n;
+        crossing_copy(crossing, view_block(&columns, col, cols, top * size, (bottom - top) * size));
+    }
+}
+
+// Copies what the stage needs of the layout's next panel.
 static void send_copies(struct job *job)
 {
     const struct solving *solving = job->tail;
     bool uploads = solving->stage == UPLOADING;
     uint64_t first = solving->copied, end = smaller(first + PANEL_BYTES, solving->layout.size);
-    struct task *task =
-        task_begin(&job->device->tasks, uploads ? STREAM_UPLOAD : STREAM_DOWNLOAD, NULL,
-                   (double)(end - first) / BUS_BYTES_A_MICROSECOND, end_task, job);
-    launch_count(job, task, 0);
+    struct crossing crossing = {
+        .task = task_begin(&job->device->tasks, uploads ? STREAM_UPLOAD : STREAM_DOWNLOAD, NULL,
+                           (double)(end - first) / BUS_BYTES_A_MICROSECOND, end_task, job),
+        .uploads = uploads,
+    };
+    launch_count(job, crossing.task, 0);
+    crossing.host = job_place(job, RESULTS);
+    crossing.device = arena_place(job->workspace);
 
-    struct place host = job_place(job, RESULTS), device = arena_place(job->workspace);
-    struct transfer transfers[ROUTINE_OPERANDS + 1];
-    size_t count = 0;
     for (unsigned i = 0; i <= ROUTINE_OPERANDS; i++) {
-        struct routine_span span =
-            i < ROUTINE_OPERANDS ? solving->layout.operands[i] : solving->layout.info;
+        bool is_info = i == ROUTINE_OPERANDS;
+        struct routine_span span = is_info ? solving->layout.info : solving->layout.operands[i];
+        struct routine_shape shape =
+            is_info ? (struct routine_shape){0} : routine_shape(&solving->solve, i);
+        enum region region = uploads ? shape.read : shape.written;
         uint64_t from = span.offset > first ? span.offset : first;
         uint64_t to = smaller(span.offset + span.size, end);
         if (from >= to)
             continue;
         struct view bytes = view_packed(GEMMD_I8, 1, 1, to - from, VIEW_ROW_MAJOR);
         bytes.start = from;
-        if (uploads ? span.is_read : span.is_written)
-            transfers[count++] = (struct transfer){
-                uploads ? device : host, uploads ? host : device, {bytes, bytes}, NULL};
-        else if (uploads)
-            task_zero(task, (struct place){device.memory, false, device.offset + from}, to - from);
+        if (!(uploads ? span.is_read : span.is_written))
+            crossing_zero(&crossing, from, to - from);
+        else if (region == REGION_ALL || shape.rows <= LEAST_BAND)
+            crossing_copy(&crossing, bytes);
+        else
+            crossing_copy_triangle(&crossing, &shape, span.offset, from - span.offset,
+                                   to - span.offset);
     }
-    task_copy(task, transfers, count);
+    task_copy(crossing.task, crossing.transfers, crossing.count);
 }
 
 static bool solver_is_free(const struct job *job)

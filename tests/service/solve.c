@@ -175,47 +175,58 @@ Test(solve, a_request_that_breaks_a_rule_is_refused_and_spoils_its_buffer)
     daemon_stop(&daemon);
 }
 
-// It is larger than a panel, and so is copied in several tasks.
+// C = 3 C + 2 x xᵀ, where C is row-major and has NaN outside its triangle.
+static void check_triangle(gemmd_client *client, size_t n, char uplo)
+{
+    double *c = malloc(n * n * sizeof *c), *x = malloc(n * sizeof *x);
+    cr_assert(c && x);
+    for (size_t row = 0; row < n; row++) {
+        x[row] = (double)(row % 7);
+        for (size_t col = 0; col < n; col++)
+            c[row * n + col] = (uplo == 'L' ? col <= row : row <= col) ? (double)col : NAN;
+    }
+    gemmd_view column = gemmd_view_of(x, GEMMD_F64, n, 1);
+    gemmd_problem problem = {sizeof problem,
+                             "syr2k",
+                             .uplo = uplo,
+                             .trans = 'N',
+                             .n = (int64_t)n,
+                             .k = 1,
+                             .alpha = 1,
+                             .beta = 3,
+                             .operands = {column, column, gemmd_view_of(c, GEMMD_F64, n, n - 1)}};
+    int32_t info = -1;
+    char refusal[48];
+    snprintf(refusal, sizeof refusal, "c: it must be %zux%zu of f64", n, n);
+    cr_assert_eq(gemmd_solve(client, &problem, &info), GEMMD_INVALID_ARGUMENT);
+    cr_assert_not_null(strstr(gemmd_last_error(), refusal));
+    problem.operands[2] = gemmd_view_of(c, GEMMD_F64, n, n);
+    cr_assert_eq(gemmd_solve(client, &problem, &info), GEMMD_OK, "%s", gemmd_last_error());
+
+    int wrong = info;
+    for (size_t row = 0; row < n; row++) {
+        for (size_t col = 0; col < n; col++) {
+            double got = c[row * n + col], expected = 3 * (double)col + 2 * x[row] * x[col];
+            wrong += (uplo == 'L' ? col <= row : row <= col) ? got != expected : !isnan(got);
+        }
+    }
+    cr_assert_eq(wrong, 0, "%c, %zu", uplo, n);
+    free(c);
+    free(x);
+}
+
+// The largest is more than a panel, and so is copied in several tasks.
 Test(solve, the_library_takes_any_layout_and_touches_only_the_triangle)
 {
-    enum {
-        N = 4200
-    };
+    static const size_t sizes[] = {2, 64, 65, 129, 256, 257, 449, 1024, 4200};
     struct daemon daemon = daemon_start(NULL);
     gemmd_client *client;
     gemmd_options options = {.size = sizeof options, .socket_path = daemon.socket};
     cr_assert_eq(gemmd_connect(&options, &client), GEMMD_OK);
-    double(*c)[N] = malloc(sizeof(double[N][N])), x[N];
-    cr_assert_not_null(c);
-    for (int row = 0; row < N; row++) {
-        x[row] = row % 7;
-        for (int col = 0; col < N; col++)
-            c[row][col] = col <= row ? (double)col : NAN;
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        check_triangle(client, sizes[i], 'L');
+        check_triangle(client, sizes[i], 'U');
     }
-    gemmd_view column = gemmd_view_of(x, GEMMD_F64, N, 1);
-    gemmd_problem problem = {sizeof problem,
-                             "syr2k",
-                             .uplo = 'L',
-                             .trans = 'N',
-                             .n = N,
-                             .k = 1,
-                             .alpha = 1,
-                             .beta = 3,
-                             .operands = {column, column, gemmd_view_of(c, GEMMD_F64, N, N - 1)}};
-    int32_t info = -1;
-    cr_assert_eq(gemmd_solve(client, &problem, &info), GEMMD_INVALID_ARGUMENT);
-    cr_assert_not_null(strstr(gemmd_last_error(), "c: it must be 4200x4200 of f64"));
-    problem.operands[2] = gemmd_view_of(c, GEMMD_F64, N, N);
-    cr_assert_eq(gemmd_solve(client, &problem, &info), GEMMD_OK, "%s", gemmd_last_error());
-
-    int wrong = info;
-    for (int row = 0; row < N; row++) {
-        for (int col = 0; col < N; col++)
-            wrong +=
-                col <= row ? c[row][col] != 3 * col + 2 * x[row] * x[col] : !isnan(c[row][col]);
-    }
-    cr_assert_eq(wrong, 0);
-    free(c);
     gemmd_disconnect(client);
     daemon_stop(&daemon);
 }
