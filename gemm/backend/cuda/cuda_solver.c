@@ -14,6 +14,10 @@
 #define TEXT(token) #token
 #define SONAME(library, major) library ".so." TEXT(major)
 
+enum {
+    LEAST_REFLECTORS = 256, // in one call of ormqr, where it takes several
+};
+
 struct solver {
     void *blas_library, *lapack_library;
     cublasHandle_t blas;
@@ -225,14 +229,23 @@ static cusolverStatus_t call_lapack(const struct solver *solver, const struct so
     }
 }
 
-static bool run_lapack(struct solver *solver, const struct solver_step *step, int32_t *info,
-                       struct error *error)
+// Negative if there is no answer. The queries of gesvd and ormqr add up those of other routines,
+// and succeed with 0 where one of those has failed.
+static int find_workspace(const struct solver *solver, const struct solve *s, struct arguments a)
+{
+    int size = 0;
+    bool adds_up = s->routine == ROUTINE_GESDD || s->routine == ROUTINE_ORMQR;
+    bool answered = ask_workspace(solver, s, a, &size) == CUSOLVER_STATUS_SUCCESS;
+    return answered && (size > 0 || !adds_up) ? size : -1;
+}
+
+static bool run_lapack(struct solver *solver, const struct solver_step *step,
+                       struct arguments arguments, int32_t *info, struct error *error)
 {
     const struct solve *solve = &step->solve;
     const char *name = routine_table[solve->routine].symbols[solve->dtype];
-    struct arguments arguments = translate(step);
-    int size = 0;
-    if (ask_workspace(solver, solve, arguments, &size) != CUSOLVER_STATUS_SUCCESS || size < 0)
+    int size = find_workspace(solver, solve, arguments);
+    if (size < 0)
         return error_set(error, GEMMD_UNSUPPORTED, "a: it is too large for cuSOLVER's %s", name);
 
     size_t bytes = (size_t)size * dtype_size(solve->dtype);
@@ -253,15 +266,56 @@ static bool run_lapack(struct solver *solver, const struct solver_step *step, in
                                     "cuSOLVER's %s refused its argument %d", name, -*info));
 }
 
+// ormqr's workspace grows with the number of reflectors, even for one column of C.
+static int count_fitting_reflectors(const struct solver *solver, const struct solver_step *step)
+{
+    struct arguments a = translate(step);
+    for (; a.k > LEAST_REFLECTORS; a.k = (a.k + 1) / 2) {
+        int size = find_workspace(solver, &step->solve, a);
+        if (size >= 0 && (size_t)size * dtype_size(step->solve.dtype) <= step->scratch_size)
+            break;
+    }
+    return a.k;
+}
+
+// Q is the product of its blocks of reflectors. Each spares the rows or columns before its first.
+static bool run_ormqr(struct solver *solver, const struct solver_step *step, int32_t *info,
+                      struct error *error)
+{
+    const struct arguments whole = translate(step);
+    size_t size = dtype_size(step->solve.dtype);
+    bool left = whole.side == CUBLAS_SIDE_LEFT, forwards = left == (whole.trans != CUBLAS_OP_N);
+    int width = count_fitting_reflectors(solver, step), blocks = (whole.k + width - 1) / width;
+    for (int i = 0; i < blocks; i++) {
+        int first = (forwards ? i : blocks - 1 - i) * width;
+        size_t skipped = (size_t)first * size;
+        void *operands[] = {(char *)whole.x[0] + skipped * ((size_t)whole.ld[0] + 1),
+                            (char *)whole.x[1] + skipped,
+                            (char *)whole.x[2] + skipped * (left ? 1 : (size_t)whole.ld[2]), NULL};
+        struct arguments block = whole;
+        block.x = operands;
+        block.k = whole.k - first < width ? whole.k - first : width;
+        *(left ? &block.m : &block.n) -= first;
+        if (!run_lapack(solver, step, block, info, error))
+            return false;
+    }
+    return true;
+}
+
 bool solver_run(struct solver *solver, const struct solver_step *step, int32_t *info,
                 struct error *error)
 {
     const struct solve *solve = &step->solve;
     const struct routine_facts *facts = &routine_table[solve->routine];
     *info = 0;
-    bool ran = facts->is_lapack ? run_lapack(solver, step, info, error)
-                                : check(call_blas(solver, solve, translate(step)), "cuBLAS",
-                                        facts->symbols[solve->dtype], error);
+    bool ran;
+    if (solve->routine == ROUTINE_ORMQR)
+        ran = run_ormqr(solver, step, info, error);
+    else if (facts->is_lapack)
+        ran = run_lapack(solver, step, translate(step), info, error);
+    else
+        ran = check(call_blas(solver, solve, translate(step)), "cuBLAS",
+                    facts->symbols[solve->dtype], error);
     // After a failure too, since the workspace goes to someone else next.
     return finish(solver, error) && ran;
 }
