@@ -36,22 +36,31 @@ static char adjoint(const struct solve *solve)
 
 // Looking at the values
 
-// cuSOLVER can iterate for ever on a NaN, and does not scale a matrix as LAPACK does. Within these
-// limits no square overflows, and the squares that matter do not vanish.
-static bool has_tame_values(struct solving *solving, bool diagonal_only)
+// cuSOLVER can iterate for ever on a NaN, and does not scale a matrix as LAPACK does. Between these
+// limits no square overflows or vanishes.
+static bool is_tame(struct solving *solving, double sum, int count)
 {
-    const struct solve *solve = &solving->whole.solve;
-    struct routine_shape a = routine_shape(solve, 0);
-    int count = (int)(diagonal_only ? a.rows : a.rows * a.cols);
-    double sum;
-    if (!solver_sum(solving->solver, solve->dtype, solving->whole.operands[0], count,
-                    diagonal_only ? (int)a.rows + 1 : 1, &sum, solving->error))
-        return false;
-    bool single = dtype_is_single(solve->dtype);
+    bool single = dtype_is_single(solving->whole.solve.dtype);
     if (sum == 0 || (sum <= (single ? 1e18 : 1e150) && sum / count >= (single ? 1e-15 : 1e-140)))
         return true;
     return error_set(solving->error, GEMMD_UNSUPPORTED, "a: its values are %s",
                      isfinite(sum) ? "too near to overflow or underflow" : "not all finite");
+}
+
+static bool are_tame(struct solving *solving, gemmd_dtype dtype, const void *elements,
+                     int64_t count, int64_t stride)
+{
+    double sum;
+    return solver_sum(solving->solver, dtype, elements, (int)count, (int)stride, &sum,
+                      solving->error) &&
+           is_tame(solving, sum, (int)count);
+}
+
+static bool has_tame_values(struct solving *solving, unsigned operand)
+{
+    struct routine_shape shape = routine_shape(&solving->whole.solve, operand);
+    return are_tame(solving, shape.dtype, solving->whole.operands[operand], shape.rows * shape.cols,
+                    1);
 }
 
 // Room on the host for n elements, zeroed.
@@ -79,29 +88,54 @@ static bool make_diagonal_real(struct solving *solving)
     return done;
 }
 
-static bool is_zero(gemmd_dtype dtype, const char *element)
+static double magnitude(gemmd_dtype dtype, const char *element)
 {
     union solver_scalar value = {.doubles = {0, 0}};
     memcpy(&value, element, dtype_size(dtype));
     if (dtype_is_single(dtype))
-        return value.singles[0] == 0 && value.singles[1] == 0;
-    return value.doubles[0] == 0 && value.doubles[1] == 0;
+        return fabs((double)value.singles[0]) + fabs((double)value.singles[1]);
+    return fabs(value.doubles[0]) + fabs(value.doubles[1]);
 }
 
-// Sets `info` to the first zero on the diagonal.
-static bool find_singularity(struct solving *solving)
+// Shows `look` the magnitude of each element of the diagonal, for as long as it returns true.
+static bool walk_diagonal(struct solving *solving,
+                          bool (*look)(struct solving *solving, int64_t place, double magnitude))
+{
+    struct routine_shape a = routine_shape(&solving->whole.solve, 0);
+    size_t count = (size_t)(a.rows < a.cols ? a.rows : a.cols), size = dtype_size(a.dtype);
+    struct solver_runs elements = {solving->whole.operands[0], ((size_t)a.rows + 1) * size};
+    char *diagonal = allocate_line(solving);
+    bool fine = diagonal && solver_copy(solving->solver, (struct solver_runs){diagonal, size},
+                                        elements, size, count, solving->error);
+    for (size_t i = 0; fine && i < count; i++)
+        fine = look(solving, (int64_t)i, magnitude(a.dtype, diagonal + i * size));
+    free(diagonal);
+    return fine;
+}
+
+// Sets `info` to the first zero.
+static bool note_singularity(struct solving *solving, int64_t place, double magnitude)
+{
+    if (magnitude == 0 && solving->info == 0)
+        solving->info = (int32_t)place + 1;
+    return true;
+}
+
+// A matrix that is tame as a whole may have a part that is not. Its factor's diagonal shows that.
+static bool is_tame_pivot(struct solving *solving, int64_t place, double magnitude)
+{
+    (void)place;
+    return is_tame(solving, magnitude, 1);
+}
+
+// A zero may be the norm of a column whose squares have vanished.
+static bool is_tame_norm(struct solving *solving, int64_t place, double magnitude)
 {
     const struct solve *solve = &solving->whole.solve;
-    size_t n = (size_t)solve->n, size = dtype_size(solve->dtype);
-    char *diagonal = allocate_line(solving);
-    bool read =
-        diagonal && solver_copy(solving->solver, (struct solver_runs){diagonal, size},
-                                (struct solver_runs){solving->whole.operands[0], (n + 1) * size},
-                                size, n, solving->error);
-    for (size_t i = 0; read && i < n && solving->info == 0; i++)
-        solving->info = is_zero(solve->dtype, diagonal + i * size) ? (int32_t)i + 1 : 0;
-    free(diagonal);
-    return read;
+    const char *column =
+        (char *)solving->whole.operands[0] + place * solve->m * dtype_size(solve->dtype);
+    return magnitude == 0 ? are_tame(solving, solve->dtype, column, solve->m, 1)
+                          : is_tame(solving, magnitude, 1);
 }
 
 // A wild pivot would have the device swap rows with someone else's memory.
@@ -135,11 +169,11 @@ static bool solve_triangular(struct solving *solving, char trans, char diag)
 static bool factor_lu(struct solving *solving)
 {
     struct routine_shape a = routine_shape(&solving->whole.solve, 0);
-    // The second look is for a zero pivot that the device has divided by.
-    return has_tame_values(solving, false) &&
+    // The second look is for a pivot that the device should not have divided by.
+    return has_tame_values(solving, 0) &&
            run(solving, (struct solve){ROUTINE_GETRF, .m = a.rows, .n = a.cols},
                solving->whole.operands[1], NULL) &&
-           (solving->info == 0 || has_tame_values(solving, false));
+           has_tame_values(solving, 0) && walk_diagonal(solving, is_tame_pivot);
 }
 
 static bool solve_by_lu(struct solving *solving, char trans)
@@ -154,10 +188,11 @@ static bool solve_by_lu(struct solving *solving, char trans)
 static bool factor_cholesky(struct solving *solving)
 {
     const struct solve *solve = &solving->whole.solve;
-    return make_diagonal_real(solving) && has_tame_values(solving, true) &&
+    return make_diagonal_real(solving) &&
+           are_tame(solving, solve->dtype, solving->whole.operands[0], solve->n, solve->n + 1) &&
            run(solving, (struct solve){ROUTINE_POTRF, .uplo = solve->uplo, .n = solve->n}, NULL,
                NULL) &&
-           (solving->info != 0 || has_tame_values(solving, true));
+           (solving->info != 0 || walk_diagonal(solving, is_tame_pivot));
 }
 
 static bool solve_by_cholesky(struct solving *solving)
@@ -175,16 +210,24 @@ static bool factor_qr(struct solving *solving)
     void *tau = solving->whole.operands[1], *b = solving->whole.operands[2];
     struct solve ormqr = {ROUTINE_ORMQR, .side = 'L',   .trans = adjoint(solve),
                           .m = solve->m, .n = solve->k, .k = routine_shape(solve, 1).rows};
-    return has_tame_values(solving, false) &&
+    return has_tame_values(solving, 0) &&
            run(solving, (struct solve){ROUTINE_GEQRF, .m = solve->m, .n = solve->n}, tau, NULL) &&
+           has_tame_values(solving, 0) && walk_diagonal(solving, is_tame_norm) &&
            (solve->k == 0 || run(solving, ormqr, tau, b));
 }
 
+// A tiny part of the matrix cannot matter to its spectrum, unless it has been divided by.
 static bool iterate(struct solving *solving)
 {
-    return has_tame_values(solving, false) && run_whole(solving) &&
-           (solving->info == 0 ||
-            error_set(solving->error, GEMMD_UNSUPPORTED, "a: the iteration did not converge"));
+    if (!has_tame_values(solving, 0) || !run_whole(solving))
+        return false;
+    if (solving->info != 0)
+        return error_set(solving->error, GEMMD_UNSUPPORTED, "a: the iteration did not converge");
+    for (unsigned i = 0; i < ROUTINE_OPERANDS; i++) {
+        if (routine_shape(&solving->whole.solve, i).written && !has_tame_values(solving, i))
+            return false;
+    }
+    return true;
 }
 
 static bool run_routine(struct solving *solving)
@@ -204,7 +247,7 @@ static bool run_routine(struct solving *solving)
     case ROUTINE_POSV:
         return factor_cholesky(solving) && solve_by_cholesky(solving);
     case ROUTINE_TRTRS:
-        return (solve->diag == 'U' || find_singularity(solving)) &&
+        return (solve->diag == 'U' || walk_diagonal(solving, note_singularity)) &&
                solve_triangular(solving, solve->trans, solve->diag);
     case ROUTINE_GEQRF:
         return factor_qr(solving);

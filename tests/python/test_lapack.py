@@ -141,6 +141,23 @@ print(lapack.dgesdd(a)[-1])
     assert (calls(result, "declined"), calls(result, "offloaded")) == (17, 0)
 
 
+def test_one_tiny_column_leaves_a_factorisation_to_lapack(daemon):
+    script = """
+import numpy as np, scipy.linalg
+for dtype, tiny in ("d", 1e-200), ("D", 1e-200), ("f", 1e-25), ("F", 1e-25):
+    for scale in 1, tiny:
+        a = (np.eye(6) + 0.125).astype(dtype)
+        a[:, 2] *= scale
+        getrf, geqrf, potrf = scipy.linalg.get_lapack_funcs(("getrf", "geqrf", "potrf"), [a])
+        assert 0.5 < abs(getrf(a)[0][2, 2]) / scale < 2
+        assert 0.5 < abs(geqrf(a)[0][2, 2]) / scale < 2
+        least = scale**1.5
+        assert np.isclose(potrf(np.diag([1, least, 1]).astype(dtype))[0][1, 1] / least**0.5, 1)
+"""
+    result = gemmctl_run(sys.executable, "-c", script, env={**daemon.env, **EVERY_CALL})
+    assert (calls(result, "declined"), calls(result, "offloaded")) == (12, 12)
+
+
 def test_least_squares_with_right_sides_near_overflow_or_underflow_are_left_to_lapack(daemon):
     script = """
 import numpy as np, scipy.linalg
