@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import shutil
 import signal
 import subprocess
@@ -12,7 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, DEVICE, PATIENCE_S, run
+from conftest import BUILD, DEVICE, PATIENCE_S, run, wait_until
 
 GEMMCTL = BUILD / "bin/gemmctl"
 DEBIAN_PYTHON = "/usr/bin/python3"
@@ -172,6 +173,20 @@ def test_a_private_daemon_serves_all_processes_and_leaves_nothing(how):
     assert calls(result, "offloaded") == json.loads(status)["jobs"]["completed"] == 16
     assert ("starting a private one" in result.stderr) == (how == "none is running")
     assert not Path(socket).parent.exists()
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["alone", "with its group"])
+def test_a_killed_gemmctl_leaves_neither_its_command_nor_its_folder(kill):
+    script = "import os, sys; print(os.environ['GEMMD_SOCKET'], flush=True); sys.stdin.read()"
+    command = [GEMMCTL, "run", "--private", "--", sys.executable, "-c", script]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes, text=True, start_new_session=True) as process:
+        socket = Path(process.stdout.readline().strip())
+        assert socket.exists()
+        kill(process.pid, signal.SIGKILL)
+        assert select.select([process.stdout], [], [], PATIENCE_S)[0], "the command lives on"
+        assert process.stdout.read() == ""
+    wait_until(lambda: not socket.parent.exists(), "the folder is gone")
 
 
 def test_the_socket_flag_reaches_the_library_from_any_folder(daemon):

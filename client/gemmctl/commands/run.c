@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -118,10 +119,13 @@ static bool run_command(char **command, int *status, struct error *error)
     // While SIGCHLD is ignored, a child's exit status is thrown away.
     sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
 
-    pid_t child = fork();
+    pid_t parent = getpid(), child = fork();
     if (child < 0)
         return error_from_errno(error, "cannot start a process");
     if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL); // the one signal that we could not pass on
+        if (getppid() != parent)
+            raise(SIGKILL);
         signal(SIGCHLD, on_child);
         sigprocmask(SIG_SETMASK, &inherited, NULL);
         run_execute(command);

@@ -33,6 +33,26 @@ static _Noreturn void run_daemon_execute(int listener)
     _exit(EXIT_FAILURE);
 }
 
+static void run_daemon_remove_folder(const struct run_daemon *daemon)
+{
+    unlink(daemon->address.sun_path);
+    rmdir(daemon->folder);
+}
+
+// Waits for gemmctl to die.
+static _Noreturn void run_daemon_sweep(const struct run_daemon *daemon, pid_t parent)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    closefrom(0);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    while (getppid() == parent)
+        sigwaitinfo(&all, NULL);
+    run_daemon_remove_folder(daemon);
+    _exit(EXIT_SUCCESS);
+}
+
 bool run_daemon_start(struct run_daemon *daemon, struct error *error)
 {
     // Not in TMPDIR: a batch job's is often too long for a socket, or on a shared file system.
@@ -43,6 +63,13 @@ bool run_daemon_start(struct run_daemon *daemon, struct error *error)
     }
     snprintf(daemon->address.sun_path, sizeof daemon->address.sun_path, "%s/socket",
              daemon->folder);
+    pid_t parent = getpid();
+    daemon->sweeper = fork(); // We can do without.
+    if (daemon->sweeper == 0)
+        run_daemon_sweep(daemon, parent);
+    if (daemon->sweeper > 0) // so that it outlives a kill of the whole job
+        setpgid(daemon->sweeper, daemon->sweeper);
+
     int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (listener < 0)
         return error_from_errno(error, "cannot make a socket");
@@ -61,15 +88,19 @@ bool run_daemon_start(struct run_daemon *daemon, struct error *error)
     return pid > 0;
 }
 
+static void run_daemon_kill(pid_t pid)
+{
+    if (pid > 0) {
+        kill(pid, SIGKILL);
+        waitpid(pid, NULL, 0);
+    }
+}
+
 // It keeps nothing, so there is nothing to drain. Its workers die with it.
 void run_daemon_stop(struct run_daemon *daemon)
 {
-    if (daemon->pid > 0) {
-        kill(daemon->pid, SIGKILL);
-        waitpid(daemon->pid, NULL, 0);
-    }
-    if (daemon->folder[0]) {
-        unlink(daemon->address.sun_path);
-        rmdir(daemon->folder);
-    }
+    run_daemon_kill(daemon->pid);
+    if (daemon->folder[0])
+        run_daemon_remove_folder(daemon);
+    run_daemon_kill(daemon->sweeper);
 }

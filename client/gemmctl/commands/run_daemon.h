@@ -8,7 +8,8 @@
 #include "vocabulary/error.h"
 
 struct run_daemon {
-    pid_t pid; // or 0
+    pid_t pid;     // or 0
+    pid_t sweeper; // which removes the folder if gemmctl is killed; or 0
     char folder[32];
     struct sockaddr_un address;
 };
