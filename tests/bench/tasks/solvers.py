@@ -1,22 +1,25 @@
 """numpy-* and sklearn-*: an unmodified program under `gemmctl run`, against the same one alone.
 
-Run as a program, this is that program: for each line that it reads, it does its task once, checks
+Run as a program, this is that program: for each size that it reads, it does its task once, checks
 the result, and prints the microseconds.
 """
 
+import functools
 import importlib
 import json
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from race import Row, Turn, check, race, repeated
+from race import Row, check, race, repeated
 
 ROUNDS = 3
 SHRINKING_ON_CPU = 32
+SHRINKING_TO_WARM_UP = 4
+CLOSE = 1.1
 RANDOM = np.random.default_rng(16)
 
 # What is timed, and what judges its result.
@@ -111,17 +114,27 @@ TASKS = {
 }
 
 
-def _start(stack: ExitStack, command: list[str]) -> Turn:
+def _start(stack: ExitStack, command: list[str]) -> Callable[[int], float]:
     pipe = subprocess.PIPE
     child = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
 
-    def turn() -> float:
+    def turn(n: int) -> float:
         assert child.stdin is not None
         assert child.stdout is not None
-        print(file=child.stdin, flush=True)
+        print(n, file=child.stdin, flush=True)
         return float(child.stdout.readline() or sys.exit(f"{command} failed"))
 
     return turn
+
+
+def _slow_peer(turn: Callable[[int], float], n: int, small: int) -> Iterator[float]:
+    """Turns that take seconds. The one to warm up is smaller. And the median of three lies between
+    any two, so if the first two are close, the lesser stands for the last."""
+    yield turn(small)
+    yield (first := turn(n))
+    yield (second := turn(n))
+    lesser = min(first, second)
+    yield lesser if max(first, second) <= CLOSE * lesser else turn(n)
 
 
 def measure(task: str) -> Row:
@@ -129,16 +142,18 @@ def measure(task: str) -> Row:
         importlib.import_module("sklearn")
     status = json.loads(subprocess.check_output(["gemmctl", "status", "--json"]))
     n = 4096 // (SHRINKING_ON_CPU if status["workers"][0]["device"] == "cpu" else 1)
+    small = max(n // SHRINKING_TO_WARM_UP, 4096 // SHRINKING_ON_CPU)
     alone = [sys.executable, __file__, task, str(n)]
     with ExitStack() as stack:
         turns = {
-            "gemmd": _start(stack, ["gemmctl", "run", "--", *alone]),
-            "cpu": _start(stack, alone),
+            "gemmd": functools.partial(_start(stack, ["gemmctl", "run", "--", *alone]), n),
+            "cpu": _slow_peer(_start(stack, alone), n, small).__next__,
         }
         return Row(race(turns, ROUNDS))
 
 
 if __name__ == "__main__":
-    one_turn = repeated(*TASKS[sys.argv[1]](int(sys.argv[2])))
-    for _ in sys.stdin:
-        print(one_turn(), flush=True)
+    prepare = functools.cache(lambda n: repeated(*TASKS[sys.argv[1]](n)))
+    prepare(int(sys.argv[2]))  # while the other contender does
+    for line in sys.stdin:
+        print(prepare(int(line))(), flush=True)

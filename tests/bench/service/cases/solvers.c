@@ -12,10 +12,12 @@
 enum {
     ROUNDS = 3,
     SHRINKING_ON_CPU = 32,
+    SHRINKING_TO_WARM_UP = 4,
     ASPECT = 16, // of the sweep's tall and thin shapes
 };
 
 static const double TOLERANCE = 1e-6; // of an operand's largest element
+static const double CLOSE = 1.1;
 
 // A library's own copy of a problem.
 struct contender {
@@ -68,15 +70,19 @@ static void fill(const struct call *model)
     }
 }
 
+static gemmd_dtype choose_dtype(enum routine routine)
+{
+    return routine_table[routine].symbols[GEMMD_F64] ? GEMMD_F64 : GEMMD_C128;
+}
+
 static struct call make_model(enum routine routine, int64_t m, int64_t n, int64_t k)
 {
     const struct routine_facts *facts = &routine_table[routine];
     struct call model = {
-        .solve = {routine, facts->symbols[GEMMD_F64] ? GEMMD_F64 : GEMMD_C128,
-                  .side = facts->side ? 'L' : 0, .uplo = facts->uplo ? 'L' : 0,
-                  .trans = facts->trans ? 'N' : 0, .trans_b = facts->trans_b ? 'N' : 0,
-                  .diag = facts->diag ? 'N' : 0, .m = m, .n = n,
-                  .k = strstr(facts->arguments, " k ") ? k : 0, .alpha = {1}},
+        .solve = {routine, choose_dtype(routine), .side = facts->side ? 'L' : 0,
+                  .uplo = facts->uplo ? 'L' : 0, .trans = facts->trans ? 'N' : 0,
+                  .trans_b = facts->trans_b ? 'N' : 0, .diag = facts->diag ? 'N' : 0, .m = m,
+                  .n = n, .k = strstr(facts->arguments, " k ") ? k : 0, .alpha = {1}},
         .range = 'A',
     };
     if (facts->job)
@@ -180,8 +186,29 @@ static void compare(const struct contender *got, const struct contender *expecte
     }
 }
 
-static struct row race(const struct call *model, const char *gemmd, const struct tally *tally,
-                       double *first)
+// A peer whose turns take seconds. It warms up on a smaller problem. And the median of three lies
+// between any two, so if the first two are close, the lesser stands for the last.
+struct slow_peer {
+    struct contender *whole, small;
+    double times[ROUNDS];
+    unsigned turns;
+};
+
+static double run_slow_peer(void *context)
+{
+    struct slow_peer *peer = context;
+    unsigned turn = peer->turns++;
+    if (turn == 0)
+        return run_turn(&peer->small);
+    double lesser = fmin(peer->times[0], peer->times[1]);
+    if (turn == ROUNDS && fmax(peer->times[0], peer->times[1]) <= CLOSE * lesser)
+        return lesser;
+    return peer->times[turn - 1] = run_turn(peer->whole);
+}
+
+// With a `small` model, the CPU is a slow peer.
+static struct row race(const struct call *model, const struct call *small, const char *gemmd,
+                       const struct tally *tally, double *first)
 {
     struct contender contenders[2];
     enter(&contenders[1], model, BLAS_ON_CPU);
@@ -191,7 +218,15 @@ static struct row race(const struct call *model, const char *gemmd, const struct
     *first = run_turn(&contenders[0]);
     double again = run_turn(&contenders[0]);
     contenders[0].calls = contenders[1].calls = (unsigned)ceil(500 / (again + 1));
-    stopwatch_race(runners, 2, again < 5e3 ? 31 : again < 3e4 ? 9 : ROUNDS);
+    unsigned rounds = again < 5e3 ? 31 : again < 3e4 ? 9 : ROUNDS;
+    struct slow_peer slow = {.whole = &contenders[1]};
+    if (small) {
+        enter(&slow.small, small, BLAS_ON_CPU);
+        runners[1] = (struct runner){.run = run_slow_peer, .context = &slow};
+        rounds = ROUNDS;
+    }
+    stopwatch_race(runners, 2, rounds);
+    free_call(&slow.small.call);
     compare(&contenders[0], &contenders[1]);
     free_call(&contenders[0].call);
     free_call(&contenders[1].call);
@@ -236,12 +271,14 @@ void service_solver(const struct service *service, struct report *report)
     model = make_model(routine, n, n, 16);
     nvblas_model = &model;
     double first, nvblas = INFINITY;
-    for (int tile = 2048; routine == ROUTINE_TRSM && service->peers != PEERS_NONE && tile <= n;
+    for (int tile = 2048; routine == ROUTINE_TRSM && service->peers == PEERS_ALL && tile <= n;
          tile *= 2) {
         double time = blas_time_in_child(time_nvblas, tile);
         nvblas = time > 0 && time < nvblas ? time : nvblas;
     }
-    struct row row = race(&model, gemmd, tally, &first);
+    struct call small = make_model(routine, n / SHRINKING_TO_WARM_UP, n / SHRINKING_TO_WARM_UP, 16);
+    struct row row = race(&model, &small, gemmd, tally, &first);
+    free_call(&small);
     if (nvblas < INFINITY)
         row_add_peer(&row, "nvblas", nvblas);
     snprintf(remark, sizeof remark, " (gemmd's first call %.0f)", first);
@@ -265,13 +302,14 @@ void service_solver_sweep(const struct service *service, struct report *report)
             // A matrix of reflectors is tall, and otherwise the right sides are few.
             int64_t m = is_square || facts->side ? size : 4 * size, n = takes_m ? thin : size;
             int64_t k = takes_k ? thin : 0;
-            struct solve solve = {routine, GEMMD_F64, .side = 'L', .m = m, .n = n, .k = k};
+            struct solve solve = {routine, choose_dtype(routine), .side = 'L', .m = m, .n = n,
+                                  .k = k};
             double most_flops = service->on_gpu ? 3e11 * facts->core_share : 1e7;
             if ((!is_square && !takes_m && !takes_k) || routine_flops(&solve) > most_flops)
                 continue;
             struct call model = make_model(routine, m, n, k);
             double first;
-            struct row row = race(&model, gemmd, tally, &first);
+            struct row row = race(&model, NULL, gemmd, tally, &first);
             char name[48];
             snprintf(name, sizeof name, "blas-sweep-%s-%s%d", facts->symbols[model.solve.dtype],
                      is_square ? "" : "thin-", (int)size);
