@@ -18,7 +18,7 @@ static const char *const names[FOOTPRINT_MEASURES] = {
     "jobs.active",
     "gemmd's descriptors",
     "gemmd's memfd mappings",
-    "the worker's memfd mappings",
+    "the workers' memfd mappings",
 };
 
 static double count_descriptors(pid_t pid)
@@ -47,24 +47,52 @@ static double count_mappings(pid_t pid)
     return count;
 }
 
-struct footprint footprint_take(const struct daemon *daemon, struct raw *observer)
+static double count_workers_mappings(const struct raw *observer)
+{
+    double count = 0;
+    for (unsigned device = 0; device < raw_reported(observer, "workers"); device++) {
+        char path[32];
+        snprintf(path, sizeof path, "workers.%u.pid", device);
+        count += count_mappings((pid_t)raw_reported(observer, path));
+    }
+    return count;
+}
+
+static struct footprint measure(const struct daemon *daemon, struct raw *observer)
 {
     struct footprint footprint;
-    pid_t worker = raw_await_worker(observer);
+    raw_await_worker(observer);
     unsigned i = 0;
     for (; i < FOOTPRINT_MEASURES - 3; i++)
         footprint.values[i] = raw_reported(observer, names[i]);
     footprint.values[i++] = count_descriptors(daemon->pid);
     footprint.values[i++] = count_mappings(daemon->pid);
-    footprint.values[i] = count_mappings(worker);
+    footprint.values[i] = count_workers_mappings(observer);
     return footprint;
+}
+
+// A daemon serves before its workers have made their reserves, which a product waits for.
+struct footprint footprint_take(const struct daemon *daemon, struct raw *observer)
+{
+    double connections = raw_status(observer, "connections");
+    for (unsigned device = 0; device < raw_reported(observer, "workers"); device++) {
+        struct raw visitor = raw_open(daemon);
+        struct request hello = raw_request(OP_HELLO);
+        hello.has_device = true;
+        hello.device = device;
+        RAW_OK(raw_call(&visitor, hello));
+        raw_check_service(&visitor);
+        raw_close(&visitor);
+    }
+    raw_await_status(observer, "connections", connections);
+    return measure(daemon, observer);
 }
 
 void footprint_await(const struct daemon *daemon, struct raw *observer,
                      const struct footprint *start)
 {
     for (int waited = 0;; waited += LOOK_MS) {
-        struct footprint now = footprint_take(daemon, observer);
+        struct footprint now = measure(daemon, observer);
         unsigned i = 0;
         while (i < FOOTPRINT_MEASURES && now.values[i] <= start->values[i])
             i++;

@@ -1,4 +1,4 @@
-// What a daemon and its worker hold, by their own report and by the kernel's.
+// What a daemon and its workers hold, by their own report and by the kernel's.
 #pragma once
 
 #include "raw.h"
