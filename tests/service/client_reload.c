@@ -6,11 +6,18 @@
 
 static const gemmd_view weights = {.name = "weights"};
 
+// It waits while workers start, which is slow on a GPU where other tests are starting theirs.
+static gemmd_options reconnecting(void)
+{
+    return (gemmd_options){sizeof(gemmd_options), session.daemon.socket, .flags = GEMMD_RECONNECT,
+                           .timeout_ms = DAEMON_PATIENCE_MS};
+}
+
 static void open_reconnecting(void)
 {
     session_open();
     gemmd_disconnect(session.client);
-    gemmd_options options = {sizeof options, session.daemon.socket, .flags = GEMMD_RECONNECT};
+    gemmd_options options = reconnecting();
     MUST(gemmd_connect(&options, &session.client));
     daemon_hear_notices(&session.daemon);
 }
@@ -99,8 +106,9 @@ Test(reload, a_put_and_an_append_start_over_and_take_effect_once)
 {
     bool is_due = false;
     gemmd_client *client;
-    gemmd_options options = {sizeof options, session.daemon.socket, .flags = GEMMD_RECONNECT,
-                             .interrupted = reload_while_waiting, .context = &is_due};
+    gemmd_options options = reconnecting();
+    options.interrupted = reload_while_waiting;
+    options.context = &is_due;
     MUST(gemmd_connect(&options, &client));
     gemmd_view all = session_matrix(NULL, 10, 30, 1), back = session_matrix(NULL, 10, 30, 0);
     for (unsigned first = 0; first < 10; first += 5) {
@@ -127,8 +135,8 @@ Test(reload, a_put_and_an_append_start_over_and_take_effect_once)
 Test(reload, a_staged_job_starts_over_if_its_output_is_a_whole_host_buffer)
 {
     gemmd_client *client;
-    gemmd_options options = {sizeof options, session.daemon.socket, .flags = GEMMD_RECONNECT,
-                             .staging_bytes = 512 << 10};
+    gemmd_options options = reconnecting();
+    options.staging_bytes = 512 << 10;
     MUST(gemmd_connect(&options, &client));
     gemmd_product product =
         session_product(session_matrix(NULL, 12000, 256, 1), session_matrix(NULL, 256, 256, 2),
