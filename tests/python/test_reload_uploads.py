@@ -147,12 +147,12 @@ def test_an_append_that_may_have_taken_effect_is_not_repeated(start_daemon, monk
 
 
 @contextlib.contextmanager
-def reloading_before(daemon, op, *numbers):
+def reloading_before(daemon, op, *numbers, seen=None):
     """The socket of a relay that reloads the daemon before the requests of `op` with these numbers.
 
-    They count from 1, and one that is sent again counts again.
+    They count from 1, and one that is sent again counts again. Each is added to the list `seen`.
     """
-    path, seen = f"{daemon.socket}-relay", []
+    path, seen = f"{daemon.socket}-relay", [] if seen is None else seen
 
     def relay(near, far):
         while True:
@@ -185,7 +185,7 @@ def reloading_before(daemon, op, *numbers):
         finally:
             listener.shutdown(socket.SHUT_RDWR)  # which fails the next accept
             os.unlink(path)
-    assert len(seen) >= max(numbers)
+    assert len(seen) >= max(numbers, default=0)
 
 
 @pytest.mark.parametrize("flags", [(), ("--quantize", "int8")])
@@ -197,6 +197,17 @@ def test_gemmctl_puts_and_appends_through_a_reload(start_daemon, tmp_path, flags
         with reloading_before(gemmctl.daemon, op, 1) as path:
             assert gemmctl(*command, "w", file, *flags, "--socket", path).stderr == calm.stderr
         assert np.array_equal(gemmctl.fetch("w"), gemmctl.fetch("calm"))
+
+
+def test_a_put_that_no_restart_made_fail_is_not_repeated(start_daemon, tmp_path):
+    gemmctl, name = Gemmctl(start_daemon(), tmp_path), "no-such-user/w"
+    file, seen = gemmctl.save("w.npy", whole(5, 8)), []
+    with reloading_before(gemmctl.daemon, b"publish", seen=seen) as path:
+        with gemmd.connect(path) as client, pytest.raises(gemmd.NotFoundError, match="no-such"):
+            client.put(name, whole(5, 8))
+        assert len(seen) == 1
+        assert "no-such" in gemmctl("put", name, file, "--socket", path, check=False).stderr
+        assert len(seen) == 2
 
 
 @pytest.mark.parametrize("loader", ["python", "gemmctl"])

@@ -1,6 +1,5 @@
 """Work on device buffers that the caller never sees, which a restart of the daemon takes away."""
 
-import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,6 +8,7 @@ from ._errors import NotFoundError
 T = TypeVar("T")
 
 _ATTEMPTS = 4
+_LOST = "lost when the daemon restarted"  # A missing name or user has the same code.
 
 
 def starting_over(attempt: Callable[[bool], T]) -> T:
@@ -18,6 +18,9 @@ def starting_over(attempt: Callable[[bool], T]) -> T:
     be applied twice. What the caller has lost fails every attempt, and so keeps its error.
     """
     for number in range(_ATTEMPTS - 1):
-        with contextlib.suppress(NotFoundError):
+        try:
             return attempt(number > 0)
+        except NotFoundError as error:
+            if _LOST not in str(error):
+                raise
     return attempt(True)
