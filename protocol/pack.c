@@ -23,24 +23,20 @@ static inline int append(void *writer, const char *bytes, size_t size)
     return 0;
 }
 
-// Keys are most of a message, and nearly all are short: one pass measures and copies those.
+// Keys and words are most of a message, and nearly all are short: their marker is a single byte.
+static inline void begin_string(struct frame_writer *writer, size_t size)
+{
+    if (size <= SHORT_STRING_SIZE)
+        frame_writer_append(writer, &(unsigned char){(unsigned char)(SHORT_STRING | size)}, 1);
+    else
+        msgpack_pack_str(&(msgpack_packer){writer, append}, size);
+}
+
 static void append_key(struct frame_writer *writer, const char *key)
 {
-    size_t size = 0;
-    if (writer->capacity - writer->end > 1 + SHORT_STRING_SIZE) {
-        char *start = writer->bytes + writer->end;
-        for (; size < SHORT_STRING_SIZE && key[size] != '\0'; size++)
-            start[1 + size] = key[size];
-        if (key[size] == '\0') {
-            *start = (char)(SHORT_STRING | size);
-            writer->end += 1 + size;
-            return;
-        }
-    }
-    size = strlen(key);
-    msgpack_packer packer = {writer, append};
-    msgpack_pack_str(&packer, size);
-    msgpack_pack_str_body(&packer, key, size);
+    size_t size = strlen(key);
+    begin_string(writer, size);
+    frame_writer_append(writer, key, size);
 }
 
 // Counts an entry and writes its key. The packer is for its value.
@@ -125,8 +121,8 @@ void pack_double(struct pack *scope, const char *key, double value)
 
 void pack_text(struct pack *scope, const char *key, const char *text, size_t size)
 {
-    msgpack_packer packer = begin_entry(scope, key);
-    msgpack_pack_str(&packer, size);
+    begin_entry(scope, key);
+    begin_string(scope->writer, size);
     for (size_t at = 0; at < size; at++) {
         size_t valid = utf8_valid_prefix(text + at, size - at);
         frame_writer_append(scope->writer, text + at, valid);

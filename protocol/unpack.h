@@ -1,5 +1,5 @@
-// Turns a frame's body into msgpack objects, having checked it first: msgpack-c allocates whatever
-// a header claims, so five bytes could ask for 128 GiB.
+// Turns a frame's body into msgpack objects, and checks it in the same pass. msgpack-c's own parser
+// allocates whatever a header claims, so five bytes could ask for 128 GiB.
 //
 // An unpacker owns the objects until its next use, and their strings and bytes point into the
 // frame. One unpacker can serve all the connections of a thread.

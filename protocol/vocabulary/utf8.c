@@ -30,7 +30,8 @@ size_t utf8_valid_prefix(const char *text, size_t size)
     uint32_t point;
     size_t at = 0;
     while (at < size) {
-        size_t length = utf8_decode(text + at, size - at, &point);
+        bool is_ascii = (unsigned char)text[at] < 0x80;
+        size_t length = is_ascii ? 1 : utf8_decode(text + at, size - at, &point);
         if (length == 0)
             break;
         at += length;
