@@ -7,6 +7,9 @@
 
 enum {
     LATELY_NS = 1000000,
+    // Asking is three system calls, which on some hosts take as long as a small job, and news that
+    // comes meanwhile has to wait. Even a job that finds all caches cold is over by this time.
+    CALM_NS = 250000,
 };
 
 void crowd_init(struct crowd *crowd)
@@ -27,10 +30,11 @@ static long count_runnable(void)
     return field ? strtol(field, NULL, 10) : 0;
 }
 
-bool crowd_is_there(struct crowd *crowd, uint64_t now_ns, bool may_ask)
+bool crowd_is_there(struct crowd *crowd, uint64_t now_ns, uint64_t waited_ns)
 {
     if (now_ns - crowd->asked_ns > LATELY_NS) {
-        if (!may_ask)
+        bool was_calm = crowd->asked_ns != 0 && !crowd->was_found;
+        if (waited_ns < (was_calm ? CALM_NS : CROWD_GLANCE_NS))
             return false;
         crowd->asked_ns = now_ns;
         crowd->was_found = count_runnable() >= crowd->processors;

@@ -17,5 +17,6 @@ struct crowd {
 };
 
 void crowd_init(struct crowd *crowd);
-// With `may_ask` it asks the kernel, which takes some microseconds, unless it has done so lately.
-bool crowd_is_there(struct crowd *crowd, uint64_t now_ns, bool may_ask);
+// It asks the kernel, unless it has done so lately or the thread has not waited for long. Where it
+// last found a crowd, a glance is long enough.
+bool crowd_is_there(struct crowd *crowd, uint64_t now_ns, uint64_t waited_ns);

@@ -135,8 +135,8 @@ static void serve(struct runner *runner)
             healthy_ns = now;
         }
         bell.is_heeded |= ran && spin_is_allowed(&spin);
-        bool was_rung = now - bell.rung_ns < BELL_NS &&
-                        !crowd_is_there(&spin.crowd, now, now - bell.rung_ns >= CROWD_GLANCE_NS);
+        bool was_rung =
+            now - bell.rung_ns < BELL_NS && !crowd_is_there(&spin.crowd, now, now - bell.rung_ns);
         bool is_awake = ran || was_rung || spin_goes_on(&spin, now, runner_is_busy(runner));
         uint64_t interval =
             ran || runner_is_busy(runner) ? BUSY_SOCKET_INTERVAL_NS : IDLE_SOCKET_INTERVAL_NS;

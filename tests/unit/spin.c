@@ -56,6 +56,19 @@ Test(spin, a_machine_without_an_idle_processor_gets_its_cores_back)
     cr_assert_not(spin_goes_on(&spin, now + 1 * MS, false));
 }
 
+Test(spin, a_machine_that_was_calm_is_not_asked_again_during_a_short_wait)
+{
+    start(5 * MS, LONG_MAX);
+    serve(3, 3 * MS);
+    cr_assert(spin_goes_on(&spin, now + 100 * US, true));
+    spin.crowd.processors = 0;
+    serve(1, 3 * MS);
+    cr_assert(spin_goes_on(&spin, now + 200 * US, true));
+    cr_assert_not(spin_goes_on(&spin, now + 300 * US, true));
+    serve(1, 3 * MS);
+    cr_assert_not(spin_goes_on(&spin, now + 100 * US, true));
+}
+
 Test(spin, a_job_after_a_long_pause_is_awaited_awake)
 {
     start(5 * MS, LONG_MAX);

@@ -123,7 +123,7 @@ static enum frame_status fill_spinning(struct channel *channel, uint64_t deadlin
     }
     uint64_t start = thread_now_ns();
     for (uint64_t now = start; now - start < spin->budget_ns; now = thread_now_ns()) {
-        if (crowd_is_there(&spin->crowd, now, now - start >= CROWD_GLANCE_NS))
+        if (crowd_is_there(&spin->crowd, now, now - start))
             return FRAME_AGAIN;
         enum frame_status status =
             frame_reader_fill(&channel->reader, channel->socket.number, error);

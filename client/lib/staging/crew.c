@@ -99,7 +99,7 @@ void crew_copy(struct crew *crew, const struct array *to, const struct array *fr
 
     crew->copy = array_copy_plan(to, from);
     crew->copy.streams = array_bytes(to) >= STREAM_BYTES;
-    crew->lingers = !crowd_is_there(&crew->crowd, thread_now_ns(), true);
+    crew->lingers = !crowd_is_there(&crew->crowd, thread_now_ns(), THREAD_FOREVER);
     crew->first = crew->offered;
     uint32_t offered = crew->first + (uint32_t)shares;
     crew->offered = offered;

@@ -55,5 +55,5 @@ bool spin_goes_on(struct spin *spin, uint64_t now_ns, bool expects)
         return false;
     bool pays =
         expects || spin->pauses >= LEAST_PAUSES || (pause_ns < REACH_NS && spin->credit > 0);
-    return pays && !crowd_is_there(&spin->crowd, now_ns, pause_ns >= CROWD_GLANCE_NS);
+    return pays && !crowd_is_there(&spin->crowd, now_ns, pause_ns);
 }
