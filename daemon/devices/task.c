@@ -195,28 +195,26 @@ void task_checksum(struct task *task, struct place place, uint64_t size)
     send_step(task, (struct command_head){.kind = COMMAND_CHECKSUM}, &range, sizeof range);
 }
 
-static struct command_multiply multiply_step(const struct product *product,
-                                             const struct place places[OPERAND_COUNT],
-                                             const struct plan *plan, struct place scratch)
+static void fill_multiply(struct command_multiply *step, const struct product *product,
+                          const struct place places[OPERAND_COUNT], const struct plan *plan,
+                          struct place scratch)
 {
-    struct command_multiply step = {
-        .product = *product,
-        .scratch = {scratch.memory, scratch.offset, plan->scratch_size},
-        .plan = *plan,
-    };
-    step.product.packed_offset = product->b.start;
+    step->product = *product;
+    step->product.packed_offset = product->b.start;
     for (unsigned i = 0; i < OPERAND_COUNT; i++) {
-        step.memories[i] = places[i].memory;
-        step.product.operands[i].start += places[i].offset;
+        step->memories[i] = places[i].memory;
+        step->product.operands[i].start += places[i].offset;
     }
-    return step;
+    step->scratch = (struct command_range){scratch.memory, scratch.offset, plan->scratch_size};
+    step->plan = *plan;
 }
 
 void task_multiply(struct task *task, const struct product *product,
                    const struct place places[OPERAND_COUNT], const struct plan *plan,
                    struct place scratch)
 {
-    struct command_multiply step = multiply_step(product, places, plan, scratch);
+    struct command_multiply step;
+    fill_multiply(&step, product, places, plan, scratch);
     plan_cache_note_run(task->table->plans, product, plan->microseconds);
     send_step(task, (struct command_head){.kind = COMMAND_MULTIPLY}, &step, sizeof step);
 }
@@ -229,7 +227,8 @@ void task_time(struct task *task, const struct product *product, const struct pl
         if (view_is_present(&product->operands[i]))
             places[i] = workspace;
     }
-    struct command_time step = {multiply_step(product, places, plan, workspace), *lap};
+    struct command_time step = {.lap = *lap};
+    fill_multiply(&step.multiply, product, places, plan, workspace);
     send_step(task, (struct command_head){.kind = COMMAND_TIME}, &step, sizeof step);
 }
 

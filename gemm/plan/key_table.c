@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+_Static_assert(sizeof(struct product_options) % sizeof(uint64_t) == 0, "it is hashed in words");
+
 static uint64_t append(uint64_t fields, unsigned field)
 {
     return fields << 9 | field;
@@ -26,31 +28,42 @@ static struct operand_key operand_key_of(const struct view *view)
     };
 }
 
-static struct product_key key_of(const struct product *product)
+static void make_key(struct product_key *key, const struct product *product)
 {
-    struct product_key key;
     for (unsigned i = 0; i < OPERAND_COUNT; i++)
-        key.operands[i] = operand_key_of(&product->operands[i]);
-    key.options = product->options;
-    key.options.alpha = scalar_class(key.options.alpha);
-    key.options.beta = scalar_class(key.options.beta);
-    return key;
+        key->operands[i] = operand_key_of(&product->operands[i]);
+    key->options = product->options;
+    key->options.alpha = scalar_class(product->options.alpha);
+    key->options.beta = scalar_class(product->options.beta);
 }
 
-static unsigned set_of(const struct product_key *key)
+static inline uint64_t mix(uint64_t hash, const void *words, size_t size)
 {
     const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-    uint64_t words[sizeof *key / sizeof(uint64_t)];
-    memcpy(words, key, sizeof words);
-    uint64_t hash = 0;
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-        hash = (hash ^ hash >> 32 ^ words[i]) * golden_ratio;
+#pragma GCC unroll 8
+    for (size_t at = 0; at < size; at += sizeof hash) {
+        uint64_t word;
+        memcpy(&word, (const char *)words + at, sizeof word);
+        hash = (hash + word) * golden_ratio;
+    }
+    return (hash ^ hash >> 32) * golden_ratio;
+}
+
+// Most operands are absent.
+static unsigned set_of(const struct product_key *key)
+{
+    uint64_t hash = mix(0, &key->options, sizeof key->options);
+    for (unsigned i = 0; i < OPERAND_COUNT; i++) {
+        if (key->operands[i].form != 0)
+            hash = mix(hash + i, &key->operands[i], sizeof *key->operands);
+    }
     return (unsigned)(hash >> 48) % KEY_TABLE_SETS;
 }
 
 bool key_table_find(struct key_table *table, const struct product *product, unsigned *place)
 {
-    struct product_key key = key_of(product);
+    struct product_key key;
+    make_key(&key, product);
     unsigned first = set_of(&key) * KEY_TABLE_WAYS;
     bool found = false;
     *place = first;

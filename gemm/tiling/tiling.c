@@ -329,15 +329,17 @@ bool tiling_cut(struct tiling *tiling, const struct product *product,
                 const struct tiling_terms *terms, struct error *error)
 {
     *tiling = (struct tiling){
-        .product = *product,
         .size = {product->d.batch, product->d.rows, product->b.cols, product->a.cols},
         .band = 1,
     };
+    tiling->product = *product;
     if (product->options.top_k) {
         tiling->rankings = product->d;
         tiling->product.d = product_scores(product).d;
     }
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        if (!view_is_present(&product->operands[operand]))
+            continue;
         bool used =
             operand == OPERAND_D ? !product->options.top_k : product_reads(product, operand);
         tiling->stages[operand].slots = terms->on_host[operand] && used;

@@ -75,11 +75,22 @@ uint64_t tiling_count(const struct tiling *tiling, enum dimension dimension)
     uint64_t size = tiling->size[dimension], extent = extent_of(&tiling->product, dimension);
     if (dimension == DIMENSION_K && tiling->in_passes)
         return 2 + divide_up(extent - edge(tiling, dimension, 2), size);
-    return extent == 0 ? 1 : divide_up(extent, size);
+    return extent <= size ? 1 : divide_up(extent, size);
+}
+
+static struct tiling_part whole_of(const struct product *product)
+{
+    return (struct tiling_part){
+        .box.size = {product->d.batch, product->d.rows, product->d.cols, product->a.cols},
+        .first = true,
+        .last = true,
+    };
 }
 
 struct tiling_part tiling_part(const struct tiling *tiling, uint64_t number)
 {
+    if (tiling->parts == 1 && number == 0)
+        return whole_of(&tiling->product);
     uint64_t rows = tiling->count[DIMENSION_M], cols = tiling->count[DIMENSION_N];
     uint64_t passes = tiling->count[DIMENSION_K];
     struct group group = group_of(tiling, number / passes);
@@ -179,7 +190,9 @@ uint64_t tiling_panel(const struct tiling *tiling, const struct tiling_part *par
 struct view tiling_source(const struct tiling *tiling, const struct tiling_part *part,
                           enum operand operand)
 {
-    struct view source = part_view(&part->box, operand, &tiling->product.operands[operand]);
+    struct view source = tiling->product.operands[operand];
+    if (tiling->parts > 1)
+        source = part_view(&part->box, operand, &source);
     if (source.batch_stride == 0)
         source.batch = 1;
     source.conjugate = false;
@@ -199,8 +212,9 @@ struct view tiling_slot(const struct tiling *tiling, const struct tiling_part *p
     const struct tiling_stage *stage = &tiling->stages[operand];
     struct view source = tiling_source(tiling, part, operand);
     struct view slot = lay_out(stage, source.dtype, &source, stage->layout);
-    slot.start =
-        stage->offset + tiling_panel(tiling, part, operand) % stage->slots * stage->slot_size;
+    slot.start = stage->offset;
+    if (stage->slots > 1)
+        slot.start += tiling_panel(tiling, part, operand) % stage->slots * stage->slot_size;
     return slot;
 }
 
@@ -221,20 +235,31 @@ static void carry_sums(const struct tiling *tiling, const struct tiling_part *pa
     part_carry_options(&product->options, part->first, part->last);
 }
 
+// Turns the part's block of an operand into its copy.
+static void move_to_slot(const struct tiling *tiling, const struct tiling_part *part,
+                         enum operand operand, struct view *view)
+{
+    uint64_t batch = view->batch;
+    bool conjugate = view->conjugate;
+    *view = tiling_slot(tiling, part, operand);
+    view->conjugate = conjugate;
+    if (view->batch != batch) {
+        view->batch = batch;
+        view->batch_stride = 0;
+    }
+}
+
 void tiling_product(const struct tiling *tiling, const struct tiling_part *part,
                     struct tiling_product *tiled)
 {
     tiled->product = tiling->product;
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
         struct view *view = &tiled->product.operands[operand];
-        struct view block = tiling->parts == 1 ? *view : part_view(&part->box, operand, view);
+        if (tiling->parts > 1)
+            *view = part_view(&part->box, operand, view);
         tiled->in_workspace[operand] = tiling_stages(tiling, part, operand);
-        *view = tiled->in_workspace[operand] ? tiling_slot(tiling, part, operand) : block;
-        view->conjugate = block.conjugate;
-        if (view->batch != block.batch) {
-            view->batch = block.batch;
-            view->batch_stride = 0;
-        }
+        if (tiled->in_workspace[operand])
+            move_to_slot(tiling, part, operand, view);
     }
     if (tiling->count[DIMENSION_K] > 1)
         carry_sums(tiling, part, tiled);

@@ -112,9 +112,23 @@ enum overlap overlap_between_lattices(const struct lattice *one, const struct la
     return reach(&search, 0, (struct range){gap - one->length + 1, gap + other->length - 1});
 }
 
+// The usual case, which needs no search: each axis steps past all that those before it span.
+static bool is_nested(const struct lattice *lattice)
+{
+    int64_t span = lattice->length;
+    for (unsigned i = 0; i < 3; i++) {
+        if (lattice->last[i] > 0 && lattice->steps[i] < span)
+            return false;
+        span += lattice->last[i] * lattice->steps[i];
+    }
+    return true;
+}
+
 // All slices along an axis lie alike, so if two of them overlap, the first overlaps a later one.
 enum overlap overlap_within_lattice(const struct lattice *lattice)
 {
+    if (is_nested(lattice))
+        return OVERLAP_NONE;
     struct lattice first = *lattice;
     enum overlap found = OVERLAP_NONE;
     for (unsigned i = 0; i < 3 && found == OVERLAP_NONE; i++) {
