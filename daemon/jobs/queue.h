@@ -19,6 +19,7 @@ struct queues {
     struct statistics statistics;
     uint64_t job_count;
     struct job_deadlines deadlines;
+    const struct job *twin; // or NULL: a short product whose plan others like it may take
     // On each device, the jobs that were there when a worker died. Only the first may run.
     struct job_list suspects[MAX_DEVICES];
     struct job_list spares; // so that a steady request calls no malloc

@@ -13,5 +13,6 @@ gemmd_folder(daemon_operations
   stack.c
   table.c
   tune.c
+  twin.c
 )
 target_link_libraries(daemon_operations PUBLIC daemon_dispatch)

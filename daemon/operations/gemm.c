@@ -5,6 +5,7 @@
 #include "link/spin.h"
 #include "packed.h"
 #include "table.h"
+#include "twin.h"
 #include "vocabulary/dtype.h"
 
 enum {
@@ -48,7 +49,7 @@ static bool admit(struct job *job, const struct request *request, struct error *
     struct product *product = &gemm->product;
     struct memory_bounds bounds[OPERAND_COUNT];
     gemm->job = job;
-    *product = (struct product){.options = request->options};
+    product->options = request->options;
     if (!operands_resolve(job, request, product->operands, bounds, error) ||
         !packed_admit_product(job, product, error))
         return false;
@@ -148,7 +149,7 @@ static bool plan(struct job *job, struct error *error)
         return planned;
     }
     struct product product = next_chunk(gemm);
-    const struct gemm *twin = merge_find_twin(gemm);
+    const struct gemm *twin = twin_find(gemm);
     if (twin) {
         *tiling = twin->tiling;
         memcpy(tiling->product.operands, product.operands, sizeof product.operands);
@@ -166,6 +167,7 @@ static bool plan(struct job *job, struct error *error)
         .copying = tiling->bus_microseconds / cost,
         .workspace_size = tiling->workspace_size,
     };
+    twin_offer(job);
     return true;
 }
 
@@ -184,6 +186,7 @@ static void send_product(struct job *job)
 
 static void release(struct job *job)
 {
+    twin_withdraw(job);
     merge_leave(job->tail);
     pipeline_release(job->tail);
 }

@@ -131,33 +131,6 @@ void merge_leave(struct gemm *gemm)
     gemm->merge.is_in_line = gemm->merge.is_ready = false;
 }
 
-static bool lie_alike(const struct gemm *one, const struct gemm *other, enum operand operand)
-{
-    const struct view *x = &one->product.operands[operand], *y = &other->product.operands[operand];
-    if (x->dtype != y->dtype || !view_is_present(x))
-        return x->dtype == y->dtype;
-    return x->conjugate == y->conjugate && x->rounded == y->rounded &&
-           (x->start ^ y->start) % VIEW_MAX_ALIGNMENT == 0 && x->batch == y->batch &&
-           x->rows == y->rows && x->cols == y->cols && x->batch_stride == y->batch_stride &&
-           x->row_stride == y->row_stride && x->col_stride == y->col_stride &&
-           job_is_on_host(one->job, operand) == job_is_on_host(other->job, operand);
-}
-
-// The tiling of a top_k has its D in another place.
-const struct gemm *merge_find_twin(const struct gemm *gemm)
-{
-    const struct buffer *matrix = stack_matrix(gemm);
-    const struct gemm *twin = matrix ? TAILQ_FIRST(&matrix->line.jobs) : NULL;
-    if (!twin || gemm->job->chunk.count > 1 || gemm->job->frugal || gemm->product.options.top_k ||
-        !product_options_equal(&gemm->product.options, &twin->product.options))
-        return NULL;
-    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
-        if (!lie_alike(gemm, twin, operand))
-            return NULL;
-    }
-    return twin;
-}
-
 static void begin_round(struct gemm *leader, unsigned jobs)
 {
     struct buffer *matrix = stack_matrix(leader);

@@ -32,9 +32,6 @@ struct merge {
     struct merge_round round; // of the launch that it leads
 };
 
-// A job in line for the same matrix that differs only in its addresses, or NULL. Its plan will do
-// for both, which spares gemmd a fifth of its work for such a job.
-const struct gemm *merge_find_twin(const struct gemm *gemm);
 // Says whether a ready job may be offered to the scheduler; if not, it is woken when it may.
 bool merge_join(struct gemm *gemm);
 void merge_leave(struct gemm *gemm);

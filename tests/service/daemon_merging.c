@@ -197,3 +197,28 @@ Test(merging, a_job_that_took_the_plan_of_a_cancelled_one_reads_its_own_row)
     cr_assert(raw_holds(&last->raw, last->first, last->value * WIDTH));
     cr_assert_eq(raw_status(&observer, "jobs.merges"), 0);
 }
+
+// All have one row. The third has its weight on the host, so the others' plan is not for it.
+Test(merging, jobs_of_one_form_that_wait_together_each_use_their_own_operands)
+{
+    struct layer *senders[] = {&layers[0], &layers[3], &layers[6], &layers[9]};
+    struct raw_matrix weights[4];
+    for (unsigned i = 0; i < 4; i++) {
+        weights[i] =
+            (i == 2 ? raw_host : raw_device)(&senders[i]->raw, WIDTH, HIDDEN, (float)i + 1);
+        cr_assert(raw_holds(&senders[i]->raw, weights[i], (float)i + 1));
+    }
+    pid_t worker = raw_await_worker(&observer);
+    kill(worker, SIGSTOP);
+    for (unsigned i = 0; i < 4; i++) {
+        struct layer *layer = senders[i];
+        layer->last_id = raw_queue(&layer->raw, raw_gemm(layer->x, weights[i], layer->first), -1);
+        deliver(layer);
+    }
+    kill(worker, SIGCONT);
+    for (unsigned i = 0; i < 4; i++) {
+        struct layer *layer = senders[i];
+        RAW_OK(raw_await(&layer->raw, layer->last_id));
+        cr_expect(raw_holds(&layer->raw, layer->first, layer->value * WIDTH * ((float)i + 1)));
+    }
+}
