@@ -76,6 +76,6 @@ gemmd_test_target(gemmd-bench SOURCES service/local.c LIBRARIES bench-padding CU
 
 # The kernel suite
 gemmd_test_library(bench-rig SOURCES kernel/device_data.cu kernel/problem.c kernel/rig.c
-  LIBRARIES bench-padding bench-report gemm_cuda gemm_validate kernels_padded kernels_tma)
+  LIBRARIES bench-padding bench-report drawn-row gemm_cuda gemm_validate kernels_padded kernels_tma)
 gemmd_test_target(gemmd-bench SOURCES kernel/repack.c kernel/suite.c LIBRARIES bench-rig)
 gemmd_test_helper(plan-survey SOURCES kernel/plan_survey.c LIBRARIES bench-rig)

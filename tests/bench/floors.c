@@ -48,6 +48,15 @@ static const struct floor floors[] = {
     {"c64-4096", "cublaslt", 1.8, 0},
     {"f16x3-4096", "cublaslt", 3, 0},
 
+    // Packed weights
+    {"int4-1", "dense", 2.3, 0},
+    {"int4-16", "dense", 2.3, 0},
+    {"int4-64", "dense", 1.6, 0},
+    {"int4-4096", "dense", 0.85, 0},
+    {"int4-odd", "dense", 2.1, 0},
+    {"int8-16", "dense", 1.5, 0},
+    {"fp8-16", "dense", 1.5, 0},
+
     // Through the service
     {"round-trip", "in-process", 0.5, 0},
     {"pipelined", "in-process", 1, 0},

@@ -28,6 +28,9 @@ static const char help[] =
     "  --sweep COUNT           random shapes, types, layouts and offsets\n"
     "  --seed NUMBER           for --sweep (default 1)\n"
     "  --route ROUTE           force this route, on these or on the kernel suite's cases\n"
+    "  --packing TYPE[,GROUP]  in the kernel suite, pack B of those that are f16 or bf16 and "
+    "leave\n"
+    "                          out the rest: int4, int8 or fp8; 32, 64, 128, row or 128x128\n"
     "  --tune                  through the daemon, after it has tuned each as gemmctl tune would\n"
     "\n"
     "For the service suite, whose peers take most of its time to start:\n"
@@ -40,19 +43,13 @@ static const char help[] =
     "Example: gemmd-bench --suite kernel --case 'odd-*' --json > odd.json\n";
 
 static const struct option known[] = {
-    {"suite", required_argument, NULL, 's'},
-    {"case", required_argument, NULL, 'c'},
-    {"shapes", required_argument, NULL, 'f'},
-    {"sweep", required_argument, NULL, 'w'},
-    {"seed", required_argument, NULL, 'e'},
-    {"route", required_argument, NULL, 'r'},
-    {"all-routes", no_argument, NULL, 'a'},
-    {"torch", no_argument, NULL, 't'},
-    {"json", no_argument, NULL, 'j'},
-    {"peers", required_argument, NULL, 'p'},
-    {"help", no_argument, NULL, 'h'},
-    {"tune", no_argument, NULL, 'u'},
-    {0},
+    {"suite", required_argument, NULL, 's'},   {"case", required_argument, NULL, 'c'},
+    {"shapes", required_argument, NULL, 'f'},  {"sweep", required_argument, NULL, 'w'},
+    {"seed", required_argument, NULL, 'e'},    {"route", required_argument, NULL, 'r'},
+    {"packing", required_argument, NULL, 'k'}, {"all-routes", no_argument, NULL, 'a'},
+    {"torch", no_argument, NULL, 't'},         {"json", no_argument, NULL, 'j'},
+    {"peers", required_argument, NULL, 'p'},   {"help", no_argument, NULL, 'h'},
+    {"tune", no_argument, NULL, 'u'},          {0},
 };
 
 static _Noreturn void refuse(const char *rule, const char *given)
@@ -79,6 +76,20 @@ static enum peers parse_peers(const char *text)
             return peers;
     }
     refuse("--peers takes all, judge or none", text);
+}
+
+static struct packing parse_packing(const char *text)
+{
+    char type[8] = "", group[16] = "128";
+    sscanf(text, "%7[^,],%15s", type, group);
+    const char *rule = "--packing takes int4, int8 or fp8, and 32, 64, 128, row or 128x128";
+    struct packing packing = {.cols = 1, .blocks = strcmp(group, "128x128") == 0};
+    uint64_t width = packing.blocks              ? PACKING_BLOCK
+                     : strcmp(group, "row") == 0 ? 0
+                                                 : parse_number(group, 1, rule);
+    if (!packing_parse(type, &packing.type) || !packing_settle(&packing, width, &(struct error){0}))
+        refuse(rule, text);
+    return packing;
 }
 
 static void apply(struct options *options, int key, const char *value)
@@ -112,6 +123,9 @@ static void apply(struct options *options, int key, const char *value)
             refuse("--route takes auto, cublaslt, padded, tma, repack+cublaslt or repack+tma",
                    value);
         break;
+    case 'k':
+        options->packing = parse_packing(value);
+        break;
     case 'a':
         options->all_routes = true;
         break;
@@ -143,6 +157,10 @@ struct options options_parse(int argc, char **argv)
         options.suite = options.tune ? "service" : "kernel";
     if (options.tune && (!options_list_shapes(&options) || strcmp(options.suite, "service") != 0))
         refuse("--tune goes with --shapes or --sweep in the service suite",
+               options_list_shapes(&options) ? options.suite : "cases");
+    if (packing_is_present(&options.packing) &&
+        (!options_list_shapes(&options) || strcmp(options.suite, "kernel") != 0))
+        refuse("--packing goes with --shapes or --sweep in the kernel suite",
                options_list_shapes(&options) ? options.suite : "cases");
     if (options_list_shapes(&options) && strcmp(options.suite, "tasks") == 0)
         refuse("--shapes and --sweep belong to the kernel and service suites", options.suite);

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "vocabulary/gemmd_types.h"
+#include "vocabulary/packing.h"
 
 enum {
     OPTIONS_MAX_CASES = 64,
@@ -24,6 +24,7 @@ struct options {
     const char *shapes;
     uint64_t sweep, seed;
     gemmd_route route;
+    struct packing packing; // of the listed shapes' B, without its columns
     enum peers peers;
     bool all_routes;
     bool torch;

@@ -1,3 +1,5 @@
+gemmd_test_library(drawn-row SOURCES packed/drawn_row.c LIBRARIES vocabulary)
+
 gemmd_test_library(products
   SOURCES copy_trial.c plan_cover.c product_table.c reference.c trial.c trial_check.c trial_data.c
   LIBRARIES gemm_backend gemm_validate kernels_padded kernels_plain kernels_tma)

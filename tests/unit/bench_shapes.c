@@ -36,7 +36,7 @@ Test(bench_shapes, a_file_gives_its_shapes_with_or_without_the_later_columns)
     cr_expect(product_is_tf32(&product) && product.d.batch == 6 && product.a.start == 4 &&
               product.d.start == 8);
     cr_expect(product.a.row_stride == 1 && product.b.col_stride == 1);
-    struct shape twin = kernel_case_twin(&cases.items[0]);
+    struct shape twin = kernel_case_twin(&cases.items[0]).shape;
     cr_expect(twin.m == 16 && twin.n == 50304 && twin.k == 768 && strcmp(twin.layout, "nt") == 0);
     free(cases.items);
 }
@@ -84,4 +84,30 @@ Test(bench_shapes, a_sweep_depends_on_its_seed_alone)
     cr_expect_str_neq(sweeps[0].items[299].name, sweeps[2].items[299].name);
     for (unsigned i = 0; i < 3; i++)
         free(sweeps[i].items);
+}
+
+Test(bench_shapes, the_dense_peer_of_an_odd_packed_weight_is_its_aligned_twin)
+{
+    struct options options = {.cases = {"int4-odd"}, .case_count = 1};
+    struct kernel_cases cases;
+    cr_assert(kernel_case_select(&options, &cases, &(struct error){0}));
+    cr_assert_eq(cases.count, 1);
+    struct kernel_case twin = kernel_case_twin(&cases.items[0]);
+    cr_expect(twin.is_widened && twin.shape.n == 10944 && twin.shape.k == 7424);
+    free(cases.items);
+}
+
+Test(bench_shapes, a_packing_applies_to_the_16_bit_shapes_of_a_list)
+{
+    char *words[] = {"gemmd-bench", "--sweep", "40", "--packing", "fp8,128x128"};
+    struct options options = options_parse(sizeof words / sizeof *words, words);
+    struct kernel_cases cases;
+    cr_assert(kernel_case_select(&options, &cases, &(struct error){0}));
+    cr_expect(cases.count > 0 && cases.count < 40);
+    for (const struct kernel_case *item = cases.items; item < cases.items + cases.count; item++) {
+        cr_expect_str_eq(packing_describe(&item->packing).text, "fp8 in blocks");
+        cr_expect(item->shape.dtype == GEMMD_F16 || item->shape.dtype == GEMMD_BF16);
+        cr_expect(item->shape.layout[1] == 't' && item->shape.offsets[1] == 0);
+    }
+    free(cases.items);
 }

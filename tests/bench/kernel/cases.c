@@ -1,10 +1,15 @@
 #include "cases.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "support/seeded.h"
+#include "vocabulary/dtype.h"
 
 #define MATRIX(type, cols) SHAPE(type, 8191, 0, cols, "nn"), .offsets = {1}
+#define LAYER(rows) SHAPE(GEMMD_BF16, rows, 14336, 4096, "nt")
+#define PACKED(codes) .type = (codes), .group = 128
 
 static const struct kernel_case suite[] = {
     {"odd-511", .shape = {CUBE(GEMMD_BF16, 511, "nt")}},
@@ -37,6 +42,15 @@ static const struct kernel_case suite[] = {
     {"f16x3-4096", .shape = {CUBE(GEMMD_F32, 4096, "nt"), .precision = GEMMD_PRECISION_F16X3}},
     {"c64-4096", .shape = {CUBE(GEMMD_C64, 4096, "nt")}},
 
+    {"int4-1", .shape = {LAYER(1)}, .packing = {PACKED(GEMMD_PACKED_INT4)}},
+    {"int4-16", .shape = {LAYER(16)}, .packing = {PACKED(GEMMD_PACKED_INT4)}},
+    {"int4-64", .shape = {LAYER(64)}, .packing = {PACKED(GEMMD_PACKED_INT4)}},
+    {"int4-4096", .shape = {LAYER(4096)}, .packing = {PACKED(GEMMD_PACKED_INT4)}},
+    {"int4-odd", .shape = {SHAPE(GEMMD_BF16, 16, 10943, 7391, "nt")},
+     .packing = {PACKED(GEMMD_PACKED_INT4)}},
+    {"int8-16", .shape = {LAYER(16)}, .packing = {PACKED(GEMMD_PACKED_INT8)}},
+    {"fp8-16", .shape = {LAYER(16)}, .packing = {PACKED(GEMMD_PACKED_FP8), .blocks = true}},
+
     {"odd-vocabulary", .shape = {SHAPE(GEMMD_BF16, 16, 248077, 2560, "nt")}, .twin_n = 248192},
     {"cube-2040", .shape = {CUBE(GEMMD_BF16, 2040, "nt")}},
     {"cube-2055", .shape = {CUBE(GEMMD_BF16, 2055, "nt")}},
@@ -63,17 +77,30 @@ static void add(struct kernel_cases *cases, struct kernel_case item)
     cases->items[cases->count++] = item;
 }
 
+static void add_listed(struct kernel_cases *cases, struct shape shape, struct packing packing)
+{
+    if (packing_is_present(&packing)) {
+        if (!dtype_is_half(shape.dtype))
+            return;
+        shape.layout[1] = 't';
+        shape.offsets[1] = 0;
+    }
+    struct kernel_case item = {.shape = shape, .packing = packing, .is_listed = true};
+    shape_name(&shape, item.name);
+    size_t length = strlen(item.name);
+    if (packing_is_present(&packing))
+        snprintf(item.name + length, sizeof item.name - length, "-%s", packing_name(packing.type));
+    add(cases, item);
+}
+
 bool kernel_case_select(const struct options *options, struct kernel_cases *cases,
                         struct error *error)
 {
     *cases = (struct kernel_cases){0};
     struct shapes shapes;
     bool is_listed = shape_list(options, &shapes, error);
-    for (size_t i = 0; i < shapes.count; i++) {
-        struct kernel_case item = {.shape = shapes.items[i], .is_listed = true};
-        shape_name(&item.shape, item.name);
-        add(cases, item);
-    }
+    for (size_t i = 0; i < shapes.count; i++)
+        add_listed(cases, shapes.items[i], options->packing);
     free(shapes.items);
 
     for (size_t i = 0; !options_list_shapes(options) && i < LENGTH_OF(suite); i++) {
@@ -86,10 +113,11 @@ bool kernel_case_select(const struct options *options, struct kernel_cases *case
     return is_listed;
 }
 
-struct shape kernel_case_twin(const struct kernel_case *of)
+struct kernel_case kernel_case_twin(const struct kernel_case *of)
 {
     struct shape twin = shape_twin(&of->shape);
     if (of->twin_n > 0)
         twin.n = of->twin_n;
-    return twin;
+    return (struct kernel_case){
+        .shape = twin, .packing = of->packing, .is_widened = packing_is_present(&of->packing)};
 }

@@ -12,6 +12,8 @@ enum kernel_work {
 struct kernel_case {
     char name[SHAPE_NAME_SIZE];
     struct shape shape;
+    struct packing packing; // of B, whose k stands for the columns
+    bool is_widened;        // B holds that weight's values, in A's type
     enum kernel_work work;
     bool has_epilogue;  // gemmd also applies a scale for each row and column, a bias and GELU
     bool has_subnormal; // one, in an f32 A
@@ -26,4 +28,5 @@ struct kernel_cases {
 
 bool kernel_case_select(const struct options *options, struct kernel_cases *cases,
                         struct error *error);
-struct shape kernel_case_twin(const struct kernel_case *of);
+// The aligned product that sets the limit. That of a packed weight is the peer `dense`.
+struct kernel_case kernel_case_twin(const struct kernel_case *of);

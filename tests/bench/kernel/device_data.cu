@@ -88,6 +88,17 @@ void launch_fill(uint64_t address, uint64_t size, double scale, cudaStream_t str
     fill<<<BLOCKS, THREADS, 0, stream>>>(reinterpret_cast<T *>(address), size / sizeof(T), scale);
 }
 
+__device__ uint64_t kind_of(uint64_t row)
+{
+    return hash(row) % DEVICE_DATA_KINDS;
+}
+
+__global__ void spread(uint4 *to, uint64_t rows, const uint4 *kinds, uint64_t length)
+{
+    for (uint64_t i = thread_index(); i < rows * length; i += BLOCKS * THREADS)
+        to[i] = kinds[kind_of(i / length) * length + i % length];
+}
+
 __global__ void zero_row(view row)
 {
     for (uint64_t col = thread_index(); col < row.cols; col += BLOCKS * THREADS) {
@@ -130,7 +141,7 @@ __global__ void check_samples(device_product product, device_tolerance tolerance
     double squares = 0, terms = 0;
     for (uint64_t p = threadIdx.x % WARP; p < a.cols; p += WARP) {
         double2 x = load(a, matrix, row, p);
-        double2 y = load(b, matrix, p, col);
+        double2 y = load(b, matrix, p, product.b_is_kinds ? kind_of(col) : col);
         double2 term = {x.x * y.x - x.y * y.y, x.x * y.y + x.y * y.x};
         sum = {sum.x + term.x, sum.y + term.y};
         squares += term.x * term.x + term.y * term.y;
@@ -224,6 +235,14 @@ void device_data_fill(uint64_t address, uint64_t size, gemmd_dtype dtype, cudaSt
         launch_fill<int8_t>(address, size, 127.9, stream);
     else
         launch_fill<float>(address, size, 1, stream);
+}
+
+void device_data_spread(uint64_t address, uint64_t rows, uint64_t kinds, uint64_t size,
+                        cudaStream_t stream)
+{
+    spread<<<BLOCKS, THREADS, 0, stream>>>(reinterpret_cast<uint4 *>(address), rows,
+                                           reinterpret_cast<const uint4 *>(kinds),
+                                           size / sizeof(uint4));
 }
 
 void device_data_zero_row(const view *row, cudaStream_t stream)

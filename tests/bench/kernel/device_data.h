@@ -16,6 +16,10 @@ enum {
     DEVICE_DATA_I32_POISON = 0x80,
 };
 
+enum {
+    DEVICE_DATA_KINDS = 61, // of a packed weight's rows
+};
+
 // The caller zeroes it first.
 struct device_findings {
     unsigned long long wrong;
@@ -26,6 +30,7 @@ struct device_findings {
 // D = A·B or, if the bias is present, gelu(scale_a[i] · scale_b[j] · A·B + bias[j]).
 struct device_product {
     struct view a, b, d, scale_a, scale_b, bias;
+    bool b_is_kinds; // B has only a column for each kind: see device_data_spread
 };
 
 struct device_tolerance {
@@ -36,6 +41,10 @@ struct device_tolerance {
 
 // Uniform in [-1, 1], or over all of i8.
 void device_data_fill(uint64_t address, uint64_t size, gemmd_dtype dtype, cudaStream_t stream);
+// Makes each row a copy of one of the kinds, chosen by a hash of its index. Rows and kinds have
+// `size` bytes, and lie on 16.
+void device_data_spread(uint64_t address, uint64_t rows, uint64_t kinds, uint64_t size,
+                        cudaStream_t stream);
 // The first row of an f32 or c64 view.
 void device_data_zero_row(const struct view *row, cudaStream_t stream);
 

@@ -8,7 +8,8 @@
 #include "problem.h"
 #include "vocabulary/dtype.h"
 
-// A plan that is predicted to be this many times slower than the best is not worth the time.
+// A plan that is predicted to be this many times slower than the best is not worth the time. Those
+// of a packed weight are few, and are all timed.
 #define HOPELESS 2.0
 
 static void print_row(const struct kernel_case *item, const char *route, const struct plan *plan,
@@ -16,13 +17,14 @@ static void print_row(const struct kernel_case *item, const char *route, const s
 {
     const struct shape *shape = &item->shape;
     printf("%s,%s,%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%s,%" PRIu64 ",%" PRIu64 ",%" PRIu64
-           ",%" PRIu64 ",%s,%s,%d,%s,%u,%u,%u,%u,%u,%.2f,%.2f\n",
+           ",%" PRIu64 ",%s,%s,%d,%s,%u,%u,%u,%u,%u,%.2f,%.2f,%s\n",
            item->name, dtype_name(shape->dtype), shape->m, shape->n, shape->k, shape->layout,
            shape->offsets[0], shape->offsets[1], shape->offsets[2],
            shape->batch > 0 ? shape->batch : 1, precision_name(shape->precision), route,
            (int)plan->steps[0].kind, plan->steps[0].dtype ? dtype_name(plan->steps[0].dtype) : "",
            plan->alignment, plan->tile, plan->splits, plan->cluster, plan->phases,
-           plan->microseconds, microseconds);
+           plan->microseconds, microseconds,
+           packing_is_present(&item->packing) ? packing_describe(&item->packing).text : "");
 }
 
 static bool survey_plan(const struct kernel_case *item, const struct problem *problem,
@@ -63,9 +65,12 @@ static void keep_route(struct plan_candidates *candidates, gemmd_route route)
 
 static bool survey_case(struct rig *rig, const struct kernel_case *item)
 {
-    struct problem problem;
+    struct problem problem, dense;
     struct error error;
-    if (!problem_place(&problem, rig, &rig->operands[0], item, &error)) {
+    bool is_packed = packing_is_present(&item->packing);
+    struct kernel_case twin = kernel_case_twin(item);
+    if (!problem_place(&problem, rig, &rig->operands[0], item, &error) ||
+        (is_packed && !problem_place(&dense, rig, &rig->operands[1], &twin, &error))) {
         fprintf(stderr, "plan-survey: %s: %s\n", item->name, error.message);
         return false;
     }
@@ -76,10 +81,10 @@ static bool survey_case(struct rig *rig, const struct kernel_case *item)
     for (size_t i = 0; i < candidates.count; i++)
         best = fmin(best, candidates.plans[i].microseconds);
 
-    survey_peer(item, &problem);
+    survey_peer(item, is_packed ? &dense : &problem);
     bool are_right = true;
     for (size_t i = 0; i < candidates.count; i++) {
-        if (candidates.plans[i].microseconds < HOPELESS * best)
+        if (is_packed || candidates.plans[i].microseconds < HOPELESS * best)
             are_right &= survey_plan(item, &problem, &candidates.plans[i]);
     }
     fflush(stdout);
@@ -104,7 +109,8 @@ int main(int argc, char **argv)
            device->capability, device->processors, device->shared_memory, device->bandwidth,
            device->f64_ratio, device->library_version);
     puts("case,dtype,m,n,k,layout,a_offset,b_offset,d_offset,batch,precision,"
-         "route,first_step,first_dtype,alignment,tile,splits,cluster,phases,predicted_us,us");
+         "route,first_step,first_dtype,alignment,tile,splits,cluster,phases,predicted_us,us,"
+         "packing");
     bool are_right = true;
     for (size_t i = 0; i < cases.count; i++) {
         if (cases.items[i].work == WORK_PRODUCT && !cases.items[i].has_epilogue &&

@@ -1,10 +1,13 @@
 #include "problem.h"
 
 #include <float.h>
+#include <stdlib.h>
 
 #include "bench/peers/padding.h"
+#include "support/packed/drawn_row.h"
 #include "validate/validate.h"
 #include "vocabulary/dtype.h"
+#include "vocabulary/element.h"
 
 enum {
     ROTATED_CACHES = 4,
@@ -66,26 +69,78 @@ static void plant_subnormal(const struct problem *problem)
         rig_write(problem->rig, address + i * problem->input_stride, &subnormal, sizeof subnormal);
 }
 
+// The kinds of a weight's rows: first their records, and then their values in 16 bits.
+static uint64_t room_for_kinds(const struct packing *packing)
+{
+    return DEVICE_DATA_KINDS * (packing_record(packing).size + packing->cols * sizeof(uint16_t));
+}
+
+// Its values fit A's type, so that the dense peer has the very same weight.
+static void place_weight(struct problem *problem, const struct packing *packing, uint64_t address)
+{
+    const struct view *b = &problem->product.b;
+    uint64_t record_size = packing_record(packing).size, row_size = b->rows * dtype_size(b->dtype);
+    uint64_t records_size = DEVICE_DATA_KINDS * record_size;
+    uint8_t *kinds = malloc(room_for_kinds(packing));
+    float *values = calloc(packing->cols, sizeof *values);
+    if (!kinds || !values)
+        abort();
+    for (uint64_t i = 0; i < DEVICE_DATA_KINDS; i++) {
+        drawn_row_make(packing, DRAWN_SHORT, i + 1, kinds + i * record_size, values);
+        element_convert(kinds + records_size + i * row_size, b->dtype, values, GEMMD_F32, b->rows);
+    }
+    rig_write(problem->rig, address, kinds, room_for_kinds(packing));
+    free(kinds);
+    free(values);
+
+    bool is_packed = packing_is_present(&problem->product.options.packing);
+    for (uint64_t i = 0; i < problem->copies; i++)
+        device_data_spread(b->start + i * problem->input_stride, b->cols,
+                           is_packed ? address : address + records_size,
+                           is_packed ? record_size : row_size, problem->rig->stream);
+    if (is_packed) {
+        problem->kinds = view_packed(b->dtype, 1, b->rows, DEVICE_DATA_KINDS, VIEW_COLUMN_MAJOR);
+        problem->kinds.start = address + records_size;
+        problem->kinds.batch_stride = 0;
+    }
+}
+
+static uint64_t room_for_b(const struct product *product)
+{
+    const struct packing *packing = &product->options.packing;
+    if (!packing_is_present(packing))
+        return room_for(&product->b);
+    return round_up(product->b.cols * packing_record(packing).size, VIEW_MAX_ALIGNMENT);
+}
+
 bool problem_place(struct problem *problem, struct rig *rig, struct rig_memory *memory,
                    const struct kernel_case *item, struct error *error)
 {
     struct product product = shape_product(&item->shape);
     if (item->has_epilogue)
         add_epilogue(&product);
+    struct packing packing = item->packing;
+    packing.cols = item->shape.k;
+    bool has_weight = packing_is_present(&packing);
+    if (has_weight)
+        product.b.batch_stride = 0;
+    if (has_weight && !item->is_widened)
+        product.options.packing = packing;
     struct memory_bounds bounds[OPERAND_COUNT];
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
         bounds[operand] = (struct memory_bounds){operand, UINT64_MAX, "memory"};
     if (!validate_product(&product, bounds, error))
         return false;
 
-    uint64_t input_stride = room_for(&product.a) + room_for(&product.b);
+    uint64_t input_stride = room_for(&product.a) + room_for_b(&product);
     uint64_t output_stride = room_for(&product.d);
     uint64_t copies = divide_up(ROTATED_CACHES * rig->cache_size, input_stride + output_stride);
     copies = copies < MAX_COPIES ? copies : MAX_COPIES;
     uint64_t matrices = copies * (input_stride + output_stride);
     uint64_t vectors =
         room_for(&product.scale_a) + room_for(&product.scale_b) + room_for(&product.bias);
-    if (!rig_reserve(memory, matrices + vectors, error))
+    uint64_t kinds = has_weight ? room_for_kinds(&packing) : 0;
+    if (!rig_reserve(memory, matrices + vectors + kinds, error))
         return false;
     device_data_fill(memory->address, copies * input_stride, product.a.dtype, rig->stream);
     if (item->has_epilogue)
@@ -93,7 +148,9 @@ bool problem_place(struct problem *problem, struct rig *rig, struct rig_memory *
     product.b.start += memory->address + room_for(&product.a);
     product.a.start += memory->address;
     product.d.start += memory->address + copies * input_stride;
-    *problem = (struct problem){rig, product, input_stride, output_stride, copies};
+    *problem = (struct problem){rig, product, input_stride, output_stride, copies, {0}};
+    if (has_weight)
+        place_weight(problem, &packing, memory->address + matrices + vectors);
     // One row gets short sums: the rounding of a long one would hide inputs cut to 16 bits.
     if (is_single_precision(&product) && product.a.cols > SHORT_SUM) {
         struct view rest =
@@ -163,8 +220,11 @@ static bool run_and_check(const struct problem *problem, rig_launcher *launch, v
     rig_poison(rig, &product->d);
     if (!launch(context, 0, error))
         return false;
-    struct device_product made = {product->a,       product->b,       product->d,
-                                  product->scale_a, product->scale_b, product->bias};
+    bool is_packed = view_is_present(&problem->kinds);
+    struct device_product made = {product->a,       is_packed ? problem->kinds : product->b,
+                                  product->d,       product->scale_a,
+                                  product->scale_b, product->bias,
+                                  is_packed};
     device_data_check_product(&made, &tolerance, rig_check_begin(rig), rig->stream);
     return rig_check_end(rig, error);
 }

@@ -11,6 +11,7 @@ struct problem {
     struct product product;               // the first copy
     uint64_t input_stride, output_stride; // in bytes, from one copy to the next
     uint64_t copies;
+    struct view kinds; // of a packed B: its values, with a column for each kind of row
 };
 
 bool problem_place(struct problem *problem, struct rig *rig, struct rig_memory *memory,

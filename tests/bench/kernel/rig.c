@@ -100,7 +100,7 @@ void rig_zero(struct rig *rig, uint64_t address, uint64_t size)
 void rig_write(struct rig *rig, uint64_t address, const void *bytes, size_t size)
 {
     insist(cudaMemcpyAsync((void *)address, bytes, size, cudaMemcpyHostToDevice, rig->stream),
-           "writing an element");
+           "writing an operand");
 }
 
 struct device_findings *rig_check_begin(struct rig *rig)

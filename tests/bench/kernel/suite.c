@@ -70,23 +70,28 @@ static void enter_routes(struct race *race)
     }
 }
 
+static bool is_packed(const struct race *race)
+{
+    return packing_is_present(&race->item->packing);
+}
+
 static void enter_peers(struct race *race)
 {
     struct rig *rig = race->problem.rig;
     struct contender *lanes = race->lanes;
     struct error error;
-    if (!race->item->has_epilogue &&
+    if (!race->item->has_epilogue && !is_packed(race) &&
         !problem_enter_peer(&race->problem, &lanes[LANE_CUBLASLT], &lanes[LANE_FIRST], &error))
         fail(race, "cublaslt", error.message, "a peer");
-    if (!rig->is_brief && shape_is_misaligned(&race->item->shape) &&
+    if (!rig->is_brief && !is_packed(race) && shape_is_misaligned(&race->item->shape) &&
         race->problem.product.d.batch == 1 &&
         !problem_enter_padding(&race->problem, &lanes[LANE_PAD_BY_HAND], &error))
         fail(race, "pad-by-hand", error.message, "a peer");
-    struct kernel_case plain = {.shape = kernel_case_twin(race->item)};
+    struct kernel_case plain = kernel_case_twin(race->item);
     struct problem twin;
     if (!problem_place(&twin, rig, &rig->operands[1], &plain, &error) ||
         !problem_enter_peer(&twin, &lanes[LANE_TWIN], NULL, &error))
-        fail(race, "twin", error.message, "a peer");
+        fail(race, is_packed(race) ? "dense" : "twin", error.message, "a peer");
 }
 
 static void add_peers(const struct race *race, struct row *row)
@@ -101,10 +106,10 @@ static void add_peers(const struct race *race, struct row *row)
             row->floor = &listed_floor;
     }
     if (lanes[LANE_TWIN].graph)
-        row_add_peer(row, "twin", lanes[LANE_TWIN].microseconds);
+        row_add_peer(row, is_packed(race) ? "dense" : "twin", lanes[LANE_TWIN].microseconds);
     if (lanes[LANE_PAD_BY_HAND].graph)
         row_add_peer(row, "pad-by-hand", lanes[LANE_PAD_BY_HAND].microseconds);
-    if (race->options->torch && shape_is_misaligned(&race->item->shape))
+    if (race->options->torch && !is_packed(race) && shape_is_misaligned(&race->item->shape))
         compiler_add_peer(&race->item->shape, row, race->report);
 }
 

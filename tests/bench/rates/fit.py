@@ -68,7 +68,7 @@ def read_survey(path: Path, model: ctypes.CDLL) -> list[Sample]:
     model.model_set_device(*(int(value) for value in re.findall(r"=(\d+)", first)))
     samples, strangers = [], 0
     for row in csv.DictReader(lines):
-        if row["route"].startswith("peer") or not float(row["us"]) > 0:
+        if row["route"].startswith("peer") or row.get("packing") or not float(row["us"]) > 0:
             continue
         shape = ",".join(row[column] for column in SHAPE)
         texts = [shape, row["route"], row.get("first_dtype", "")]
