@@ -1,9 +1,11 @@
 // Every plan that the planner weighs, not only the one it likes: each tile, split, cluster and
 // phase. A change to the cost model, or another card, may pick any of them.
 #include <criterion/criterion.h>
+#include <stdlib.h>
 
 #include "plan/plan_candidates.h"
 #include "support/fixture.h"
+#include "support/packed/packed_table.h"
 #include "support/plan_cover.h"
 #include "support/seeded.h"
 #include "vocabulary/dtype.h"
@@ -12,17 +14,18 @@ TestSuite(every_plan, .timeout = 120);
 
 static const char *const layouts[] = {"nt", "nn", "tn", "tt"};
 
-static void run_candidates(struct fixture *fixture, const struct trial *trial)
+static size_t run_candidates(struct fixture *fixture, const struct trial *trial)
 {
     struct trial_data data = trial_data_make(trial);
     struct plan_candidates candidates;
     plan_candidates_list(&candidates, &data.product, fixture->device);
-    cr_assert_gt(candidates.count, 1);
+    cr_assert_gt(candidates.count, packing_is_present(&data.product.options.packing) ? 0 : 1);
     for (struct plan *plan = candidates.plans; plan < candidates.plans + candidates.count; plan++) {
         plan_cover_describe(plan);
         fixture_run(fixture, &data, plan);
     }
     trial_data_free(&data);
+    return candidates.count;
 }
 
 // In each layout, with each of the 16-bit types and both orders of D in turn.
@@ -165,4 +168,44 @@ Test(every_plan, is_right_on_a_large_fp8_product_with_scales_and_bias)
         trial_data_free(&data);
     }
     fixture_close(&fixture);
+}
+
+// Every so many trials of the table, which the back end's own tests run in full.
+static void run_packed(enum packed_group group, size_t step)
+{
+    struct fixture fixture = fixture_open();
+    struct trial_list list = packed_table(group);
+    size_t trials = 0, plans = 0;
+    for (size_t i = 0; i < list.count; i += step, trials++)
+        plans += run_candidates(&fixture, &list.trials[i]);
+    cr_expect_gt(plans, trials);
+    cr_expect_eq(fixture.failures, 0, "%u of %zu plans gave a wrong result", fixture.failures,
+                 plans);
+    free(list.trials);
+    fixture_close(&fixture);
+}
+
+Test(every_plan, is_right_on_every_packing)
+{
+    run_packed(PACKED_SHAPES, 2);
+}
+
+Test(every_plan, is_right_on_parts_of_a_packed_weight)
+{
+    run_packed(PACKED_PARTS, 2);
+}
+
+Test(every_plan, passes_nan_and_infinity_through_a_packed_weight)
+{
+    run_packed(PACKED_NON_FINITE, 4);
+}
+
+Test(every_plan, keeps_every_bit_of_a_packed_weights_scales)
+{
+    run_packed(PACKED_FULL_SCALES, 4);
+}
+
+Test(every_plan, is_right_on_a_packed_weight_with_tiny_and_huge_scales)
+{
+    run_packed(PACKED_EXTREME_SCALES, 4);
 }

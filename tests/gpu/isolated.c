@@ -4,8 +4,9 @@
 //     compute-sanitizer --tool memcheck --error-exitcode 1 tests/isolated-kernels [I/N]
 //     compute-sanitizer --tool racecheck --error-exitcode 1 tests/isolated-kernels --compact [I/N]
 //
-// --compact, for racecheck and synccheck, runs only the tiny cases of plan_cover.h and shows the
-// time of each. I/N runs part I of N, counted from 1, so that N processes can share the work.
+// --compact, for racecheck and synccheck, runs only the tiny cases of plan_cover.h and
+// packed_table.h, and shows the time of each. I/N runs part I of N, counted from 1, so that N
+// processes can share the work.
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,8 @@
 
 #include "plan/plan_candidates.h"
 #include "support/copy_trial.h"
+#include "support/packed/packed_table.h"
+#include "support/packed/trial_weight.h"
 #include "support/plan_cover.h"
 #include "support/product_table.h"
 #include "support/seeded.h"
@@ -70,6 +73,15 @@ static struct allocation isolate(struct view *view, const unsigned char *image)
     return part;
 }
 
+static struct allocation isolate_records(struct product *product, const struct trial_data *data)
+{
+    struct view records = trial_weight_records(&data->trial);
+    records.start = product->b.start - product->packed_offset;
+    struct allocation part = isolate(&records, data->image);
+    product->b.start = records.start + product->packed_offset;
+    return part;
+}
+
 static void bring_back(const struct allocation *part, unsigned char *image)
 {
     if (!part->device)
@@ -92,7 +104,9 @@ static void run_product(struct tally *tally, const struct trial *trial, const st
     struct product product = data.product;
     struct allocation parts[OPERAND_COUNT] = {0};
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
-        if (operand != OPERAND_C || !trial->c_is_d)
+        if (operand == OPERAND_B && packing_is_present(&product.options.packing))
+            parts[operand] = isolate_records(&product, &data);
+        else if (operand != OPERAND_C || !trial->c_is_d)
             parts[operand] = isolate(&product.operands[operand], data.image);
     }
     if (trial->c_is_d)
@@ -202,21 +216,62 @@ static void run_full(struct tally *tally)
         run_candidates(tally, &trial);
         show_progress(tally, trial.name);
     }
+    struct trial_list tiny = packed_table(PACKED_TINY);
+    for (size_t i = 0; i < tiny.count; i++)
+        run_candidates(tally, &tiny.trials[i]);
+    free(tiny.trials);
+    run_route(tally, packed_table(PACKED_SHAPES), GEMMD_ROUTE_AUTO, 50);
+    run_route(tally, packed_table(PACKED_PARTS), GEMMD_ROUTE_AUTO, 20);
+    run_route(tally, packed_table(PACKED_TOP_K), GEMMD_ROUTE_AUTO, 8);
+    run_route(tally, packed_table(PACKED_READ_BACK), GEMMD_ROUTE_AUTO, 32);
+    show_progress(tally, "the packed weights");
+}
+
+static void run_timed(struct tally *tally, const struct trial *trial, const struct plan *plan)
+{
+    if (!takes_next_case(tally))
+        return;
+    printf("%2u %s: %s ... ", tally->cases, trial->name, plan->reason);
+    double start = seconds_now();
+    run_product(tally, trial, plan);
+    printf("%.2f s\n", seconds_now() - start);
+}
+
+// The cover has been through the tiles of `tma`.
+static bool are_alike(const struct plan *one, const struct plan *other)
+{
+    return one->route == other->route && one->steps[0].kind == other->steps[0].kind &&
+           (route_without_repack(one->route) == GEMMD_ROUTE_TMA ||
+            (one->tile == other->tile && (one->splits > 1) == (other->splits > 1)));
+}
+
+static void run_unlike_candidates(struct tally *tally, const struct trial *trial)
+{
+    uint64_t size;
+    struct product product = trial_data_layout(trial, &size);
+    struct plan_candidates candidates;
+    plan_candidates_list(&candidates, &product, backend_traits(tally->backend));
+    for (struct plan *plan = candidates.plans; plan < candidates.plans + candidates.count; plan++) {
+        const struct plan *first = candidates.plans;
+        while (!are_alike(first, plan))
+            first++;
+        plan_cover_describe(plan);
+        if (first == plan && route_without_repack(plan->route) != GEMMD_ROUTE_CUBLASLT)
+            run_timed(tally, trial, plan);
+    }
 }
 
 static void run_compact(struct tally *tally)
 {
     struct plan_cover *cover = plan_cover_make(backend_traits(tally->backend));
-    for (size_t i = 0; i < cover->count; i++) {
-        const struct covering_case *item = &cover->cases[i];
-        if (!takes_next_case(tally))
-            continue;
-        printf("%2zu/%zu %s: %s ... ", i + 1, cover->count, item->trial.name, item->plan.reason);
-        double start = seconds_now();
-        run_product(tally, &item->trial, &item->plan);
-        printf("%.2f s\n", seconds_now() - start);
-    }
+    for (size_t i = 0; i < cover->count; i++)
+        run_timed(tally, &cover->cases[i].trial, &cover->cases[i].plan);
     free(cover);
+    struct trial_list tiny = packed_table(PACKED_TINY);
+    for (size_t i = 0; i < tiny.count; i++)
+        run_unlike_candidates(tally, &tiny.trials[i]);
+    free(tiny.trials);
+    run_route(tally, packed_table(PACKED_READ_BACK), GEMMD_ROUTE_AUTO, 5);
     show_progress(tally, "the end");
 }
 

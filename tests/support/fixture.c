@@ -219,9 +219,10 @@ bool fixture_plan(const struct fixture *fixture, struct trial *trial, gemmd_rout
     struct error error;
     if (plan_choose(&product, fixture->device, plan, &error))
         return true;
-    bool takes_all = route == GEMMD_ROUTE_AUTO ||
-                     (route == GEMMD_ROUTE_PADDED && fixture->device->kind == DEVICE_CUDA &&
-                      !product.options.reproducible);
+    bool takes_all =
+        route == GEMMD_ROUTE_AUTO ||
+        (route == GEMMD_ROUTE_PADDED && fixture->device->kind == DEVICE_CUDA &&
+         !product.options.reproducible && !packing_is_present(&product.options.packing));
     if (takes_all || error.code != GEMMD_UNSUPPORTED) {
         trial_print(trial, stderr);
         cr_assert_fail("no plan on route %s: %s", route_name(route), error.message);
@@ -246,7 +247,8 @@ static void run_on_all_routes(struct fixture *fixture, struct trial trial,
     for (size_t r = 0; r < LENGTH_OF(all_routes); r++) {
         struct route_tally *tally = &tallies[all_routes[r]];
         struct plan plan;
-        if (!fixture_plan(fixture, &trial, all_routes[r], &plan))
+        bool can_be_asked = view_is_present(&trial.product.a) || all_routes[r] == GEMMD_ROUTE_AUTO;
+        if (!can_be_asked || !fixture_plan(fixture, &trial, all_routes[r], &plan))
             continue;
         data.product.options.route = all_routes[r];
         fixture->failures = tally->failures; // so that one route's reports do not hide another's

@@ -18,7 +18,7 @@ static const gemmd_dtype halves[] = {GEMMD_BF16, GEMMD_F16};
 static const gemmd_dtype inputs[] = {GEMMD_BF16, GEMMD_F16, GEMMD_F32, GEMMD_F64, GEMMD_E4M3,
                                      GEMMD_E5M2, GEMMD_I8,  GEMMD_C64, GEMMD_C128};
 
-static void add(struct trial_list *list, struct trial trial)
+void trial_list_add(struct trial_list *list, struct trial trial)
 {
     if ((list->count & (list->count - 1)) == 0)
         list->trials = realloc(list->trials, (2 * list->count + 1) * sizeof trial);
@@ -64,7 +64,7 @@ static void add_layouts(struct trial_list *list, gemmd_dtype input, bool tf32)
         trial.product.a.conjugate = dtype_is_complex(input) && i % 3 == 0;
         trial.product.b.conjugate = dtype_is_complex(input) && i % 5 < 2;
         trial = placed(trial, placement, i / 4 % 2);
-        add(list, i % 3 == 1 ? uniform(trial) : trial);
+        trial_list_add(list, i % 3 == 1 ? uniform(trial) : trial);
     }
 }
 
@@ -78,12 +78,12 @@ static void add_edges(struct trial_list *list)
             shape[i / 4] = extents[e];
             struct trial trial =
                 trial_make("edge", halves[e % 2], 1, shape[0], shape[1], shape[2], layouts[i % 4]);
-            add(list, trial);
-            add(list, placed(trial, ALIGNED, (e + i) % 3 == 0));
+            trial_list_add(list, trial);
+            trial_list_add(list, placed(trial, ALIGNED, (e + i) % 3 == 0));
         }
         for (size_t t = 0; t < LENGTH_OF(inputs); t++)
-            add(list, trial_make("cube", inputs[t], 1, extents[e], extents[e], extents[e],
-                                 layouts[(e + t) % 4]));
+            trial_list_add(list, trial_make("cube", inputs[t], 1, extents[e], extents[e],
+                                            extents[e], layouts[(e + t) % 4]));
     }
 }
 
@@ -135,7 +135,7 @@ static void add_epilogues(struct trial_list *list, gemmd_dtype input, gemmd_dtyp
                                         aligned ? 80 : 69, aligned ? 48 : 37, "nt");
         trial.product.d.dtype = output;
         trial = placed(trial, aligned ? ALIGNED : SHIFTED, list->count % 3 == 0);
-        add(list, uniform(with_epilogue(trial, steps, list->count)));
+        trial_list_add(list, uniform(with_epilogue(trial, steps, list->count)));
     }
     for (unsigned i = 0; i < 8; i++) {
         struct trial trial = trial_make("no terms", input, 1 + i / 4, 48, 33, i % 2 * 32, "nt");
@@ -143,14 +143,14 @@ static void add_epilogues(struct trial_list *list, gemmd_dtype input, gemmd_dtyp
         trial = with_epilogue(trial, i & 2 ? WITH_ALL : 0, list->count);
         if (i % 2)
             trial.product.options.alpha = (struct scalar){0, 0};
-        add(list, trial);
+        trial_list_add(list, trial);
     }
     for (unsigned i = 0; i < 2; i++) {
         struct trial trial = trial_make("unread c", input, 1, 64 + i, 64, 32, "nt");
         trial.product.d.dtype = output;
         trial_add_c(&trial, 0, i ? output : GEMMD_DTYPE_NONE, VIEW_ROW_MAJOR);
         trial.nan_in_a = input != GEMMD_I8 && !dtype_is_complex(input);
-        add(list, trial);
+        trial_list_add(list, trial);
     }
 }
 
@@ -163,7 +163,7 @@ static void add_batches(struct trial_list *list, gemmd_dtype input)
         trial = with_epilogue(placed(trial, i / 4, i % 3 == 0), i % 2 ? WITH_ALL : 0, i);
         if (i % 4 > 0) // A, B or C repeats
             trial.product.operands[i % 4 - 1].batch_stride = 0;
-        add(list, trial);
+        trial_list_add(list, trial);
     }
     static const uint64_t pitches[] = {0, 1, 5, 16};
     for (unsigned i = 0; i < 3 * LENGTH_OF(pitches); i++) {
@@ -171,9 +171,9 @@ static void add_batches(struct trial_list *list, gemmd_dtype input)
         trial_add_c(&trial, 1, trial.product.d.dtype, VIEW_ROW_MAJOR);
         struct view *view = &trial.product.operands[i % 3];
         *(view->col_stride == 1 ? &view->row_stride : &view->col_stride) = pitches[i / 3];
-        add(list, trial);
+        trial_list_add(list, trial);
     }
-    add(list, trial_make("empty batch", input, 0, 16, 16, 16, "nt"));
+    trial_list_add(list, trial_make("empty batch", input, 0, 16, 16, 16, "nt"));
 }
 
 static void add_skinny(struct trial_list *list)
@@ -189,7 +189,8 @@ static void add_skinny(struct trial_list *list)
             struct trial trial = trial_make("skinny", input, batch, shapes[s][i / 4 % 2],
                                             shapes[s][1 - i / 4 % 2], shapes[s][2], layouts[i % 4]);
             trial = placed(trial, (s + i) % PLACEMENT_COUNT, (s + i) % 5 == 0);
-            add(list, with_epilogue(trial, (s + i) % 3 == 0 ? WITH_ALL : 0, list->count));
+            trial_list_add(list,
+                           with_epilogue(trial, (s + i) % 3 == 0 ? WITH_ALL : 0, list->count));
         }
     }
 }
@@ -201,32 +202,32 @@ static void add_reported_offsets(struct trial_list *list)
         trial_place(&trial.product.a, VIEW_ROW_MAJOR, 1 + i % 3 * 2, 0);
         trial.product.b.start = 2 * trial.product.a.start;
         trial.inputs_share_memory = true;
-        add(list, uniform(trial));
+        trial_list_add(list, uniform(trial));
     }
     for (unsigned i = 0; i < 2; i++) {
         struct trial trial = trial_make("one buffer", GEMMD_E4M3, 1, 32, 32, 32, "nt");
         trial.product.b.start = 16;
         trial.product.d.dtype = halves[i];
         trial.inputs_share_memory = true;
-        add(list, uniform(trial));
+        trial_list_add(list, uniform(trial));
     }
     static const enum operand moved[] = {OPERAND_A, OPERAND_B, OPERAND_D, OPERAND_BIAS};
     struct trial layer = uniform(trial_make("offset layer", GEMMD_BF16, 1, 4, 512, 512, "nt"));
     trial_add_bias(&layer, GEMMD_BF16, 0);
     for (size_t i = 0; i < LENGTH_OF(moved); i++) {
-        add(list, layer);
+        trial_list_add(list, layer);
         list->trials[list->count - 1].product.operands[moved[i]].start = 2;
     }
     layer.product.b.start = layer.product.bias.start = 6;
-    add(list, layer);
+    trial_list_add(list, layer);
     for (uint64_t offset = 1; offset <= 4; offset *= 2) {
         struct trial trial = trial_make("offset bias", GEMMD_F16, 1, 128, 128, 128, "nt");
         trial_add_bias(&trial, GEMMD_F16, offset);
-        add(list, uniform(trial));
+        trial_list_add(list, uniform(trial));
     }
     struct trial wide = trial_make("wide pitch", GEMMD_F32, 1, 1024, 1953, 2048, "tn");
     wide.product.b.row_stride = 7920;
-    add(list, wide);
+    trial_list_add(list, wide);
 }
 
 static void add_reported(struct trial_list *list)
@@ -234,29 +235,30 @@ static void add_reported(struct trial_list *list)
     add_reported_offsets(list);
     struct trial trial = trial_make("odd fp8 layer", GEMMD_E4M3, 1, 2048, 3072, 767, "nt");
     trial_add_bias(&trial, GEMMD_BF16, 0);
-    add(list, trial);
+    trial_list_add(list, trial);
     static const uint64_t few_rows[] = {0, 1, 8, 17};
     for (unsigned i = 0; i < 4; i++) {
-        add(list, uniform(trial_make("fp8 layout", GEMMD_E4M3, 1, 64, 64, 64, layouts[i])));
-        add(list, trial_make("few i8 rows", GEMMD_I8, 1, few_rows[i], 64, 64, "nt"));
-        add(list, trial_make("few i8 rows", GEMMD_I8, 1, few_rows[i], 64, 64, "nn"));
+        trial_list_add(list,
+                       uniform(trial_make("fp8 layout", GEMMD_E4M3, 1, 64, 64, 64, layouts[i])));
+        trial_list_add(list, trial_make("few i8 rows", GEMMD_I8, 1, few_rows[i], 64, 64, "nt"));
+        trial_list_add(list, trial_make("few i8 rows", GEMMD_I8, 1, few_rows[i], 64, 64, "nn"));
     }
     for (unsigned i = 0; i < 2; i++) {
-        add(list, trial_make("long batch", GEMMD_F32, 65535 + i, 16, 16, 8, "nn"));
+        trial_list_add(list, trial_make("long batch", GEMMD_F32, 65535 + i, 16, 16, 8, "nn"));
         uint64_t side = i ? 129 : 512;
         trial = uniform(trial_make("NaN in c", GEMMD_F16, 1, side, side, side, "nn"));
         trial_add_c(&trial, 0, GEMMD_F16, VIEW_ROW_MAJOR);
-        add(list, trial);
+        trial_list_add(list, trial);
     }
     trial = uniform(trial_make("only c", GEMMD_F32, 1, 3, 3, 0, "nn"));
     trial_add_c(&trial, 1, GEMMD_F32, VIEW_ROW_MAJOR);
-    add(list, trial);
+    trial_list_add(list, trial);
     trial = uniform(trial_make("long bf16 sum", GEMMD_BF16, 1, 64, 4096, 14336, "nt"));
     trial.max_sum_error = 0x1p-7; // bf16's last place at 1
-    add(list, trial);
+    trial_list_add(list, trial);
     trial = trial_make("no silent tf32", GEMMD_F32, 1, 256, 256, 256, "nn");
     trial.values = TRIAL_IDENTITY;
-    add(list, trial);
+    trial_list_add(list, trial);
 }
 
 static void add_large(struct trial_list *list)
@@ -265,20 +267,21 @@ static void add_large(struct trial_list *list)
         struct trial trial = trial_make("many tiles", halves[i / 2 % 2], 1, 2437 + 128 * (i % 2),
                                         3841 + 256 * (i / 4), 67 + 97 * i, layouts[i % 4]);
         trial = placed(trial, (i + i / 4) % PLACEMENT_COUNT, i % 3 == 2);
-        add(list, with_epilogue(trial, i % 3 == 1 ? WITH_ALL : 0, i));
+        trial_list_add(list, with_epilogue(trial, i % 3 == 1 ? WITH_ALL : 0, i));
     }
-    add(list, trial_make("many tiles", GEMMD_BF16, 1, 2560, 4096, 1024, "nt"));
-    add(list, trial_make("many tiles", GEMMD_BF16, 1, 2047, 2047, 2047, "nt"));
-    add(list, trial_make("many columns", GEMMD_BF16, 1, 16, 50257, 768, "nn"));
-    add(list, trial_make("many columns", GEMMD_BF16, 1, 16, 14335, 1023, "nt"));
-    add(list, placed(trial_make("many matrices", GEMMD_F16, 75, 130, 260, 72, "nn"), ALIGNED, 0));
-    add(list, trial_make("long batch", GEMMD_BF16, 65537, 8, 8, 8, "nt"));
+    trial_list_add(list, trial_make("many tiles", GEMMD_BF16, 1, 2560, 4096, 1024, "nt"));
+    trial_list_add(list, trial_make("many tiles", GEMMD_BF16, 1, 2047, 2047, 2047, "nt"));
+    trial_list_add(list, trial_make("many columns", GEMMD_BF16, 1, 16, 50257, 768, "nn"));
+    trial_list_add(list, trial_make("many columns", GEMMD_BF16, 1, 16, 14335, 1023, "nt"));
+    trial_list_add(
+        list, placed(trial_make("many matrices", GEMMD_F16, 75, 130, 260, 72, "nn"), ALIGNED, 0));
+    trial_list_add(list, trial_make("long batch", GEMMD_BF16, 65537, 8, 8, 8, "nt"));
     for (size_t i = 2; i < LENGTH_OF(inputs); i++) {
         struct trial trial =
             trial_make("many tiles", inputs[i], 1, 1031, 1153, 517, layouts[i % 4]);
         trial.product.options.precision =
             inputs[i] == GEMMD_F32 ? GEMMD_PRECISION_TF32 : GEMMD_PRECISION_DEFAULT;
-        add(list, trial);
+        trial_list_add(list, trial);
     }
 }
 
@@ -323,6 +326,6 @@ struct trial_list product_table_random(uint64_t seed, size_t count, uint64_t max
 {
     struct trial_list list = {0};
     while (list.count < count)
-        add(&list, trial_random(&seed, max_extent));
+        trial_list_add(&list, trial_random(&seed, max_extent));
     return list;
 }

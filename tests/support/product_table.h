@@ -22,6 +22,9 @@ struct trial_list {
     size_t count;
 };
 
+// It gives the trial a seed of its own.
+void trial_list_add(struct trial_list *list, struct trial trial);
+
 struct trial_list product_table(enum product_group group);
 // `count` random trials.
 struct trial_list product_table_random(uint64_t seed, size_t count, uint64_t max_extent);

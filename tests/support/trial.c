@@ -73,6 +73,16 @@ void trial_add_scales(struct trial *trial, bool each_row, bool each_column)
         view_packed(GEMMD_F32, 1, 1, each_column ? product->d.cols : 1, VIEW_ROW_MAJOR);
 }
 
+void trial_pack_b(struct trial *trial, struct packing packing, uint64_t rows, uint64_t first_row,
+                  uint64_t first_col)
+{
+    struct view *b = &trial->product.b;
+    struct view values = view_packed(b->dtype, 1, packing.cols, rows, VIEW_COLUMN_MAJOR);
+    *b = view_block(&values, first_col, b->rows, first_row, b->cols);
+    trial->product.options.packing = packing;
+    trial->weight_rows = rows;
+}
+
 // Random trials
 
 static uint64_t random_extent(uint64_t *state, uint64_t most)
@@ -166,6 +176,20 @@ static void add_random_epilogue(uint64_t *state, struct trial *trial, bool align
     }
 }
 
+void trial_vary(struct trial *trial, uint64_t *state)
+{
+    struct product *product = &trial->product;
+    product->d.dtype = random_output(state, product->a.dtype, product->d.dtype);
+    bool aligned = seeded_one_in(state, 2);
+    if (seeded_one_in(state, 2)) // as most rows come
+        trial_align(&product->a, VIEW_ROW_MAJOR);
+    else
+        place_input_randomly(state, &product->a, false);
+    place_randomly(state, &product->d, aligned);
+    if (seeded_one_in(state, 2))
+        add_random_epilogue(state, trial, aligned);
+}
+
 struct trial trial_random(uint64_t *state, uint64_t max_extent)
 {
     static const gemmd_dtype inputs[] = {
@@ -210,9 +234,16 @@ void trial_print(const struct trial *trial, FILE *to)
             trial->name, values[trial->values], trial->seed, product->options.alpha.real,
             product->options.alpha.imaginary, product->options.beta.real,
             product->options.beta.imaginary, activation_name(product->options.activation));
-    fprintf(to, "%s%s%s%s\n", product_is_tf32(product) ? ", tf32" : "",
+    fprintf(to, "%s%s%s%s%s\n", product_is_tf32(product) ? ", tf32" : "",
             product->options.reproducible ? ", reproducible" : "", trial->c_is_d ? ", c is d" : "",
-            trial->nan_in_a ? ", NaN in a" : "");
+            trial->nan_in_a ? ", NaN in a" : "", trial->infinity_in_a ? ", infinity in a" : "");
+    if (packing_is_present(&product->options.packing))
+        fprintf(to, "    weight: %" PRIu64 "x%" PRIu64 ", %s, scales of kind %d\n",
+                trial->weight_rows, product->options.packing.cols,
+                packing_describe(&product->options.packing).text, (int)trial->scales);
+    if (product->options.top_k)
+        fprintf(to, "    top %u, from column %" PRIu64 "\n", product->options.top_k,
+                product->first_column);
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
         if (view_is_present(&product->operands[operand]))
             trial_print_view(operand_name(operand), &product->operands[operand], to);

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "packed/drawn_row.h"
 #include "vocabulary/product.h"
 
 enum trial_values {
@@ -22,6 +23,11 @@ struct trial {
     bool c_is_d;
     bool inputs_share_memory; // the offsets of A and B count from one address
     bool nan_in_a;            // in the first column of some rows
+    bool infinity_in_a;       // in the last column of others
+
+    // With a packing, B is a view of the values of a weight with so many rows.
+    uint64_t weight_rows;
+    enum drawn_scales scales; // unless the values are whole
 };
 
 // Packed operands and a row-major D of the default type. In `layout`, the first letter is A's and
@@ -43,6 +49,12 @@ void trial_add_bias(struct trial *trial, gemmd_dtype dtype, uint64_t offset);
 void trial_add_gate(struct trial *trial, gemmd_dtype dtype, enum view_layout order);
 void trial_add_scales(struct trial *trial, bool each_row, bool each_column);
 
+// Makes B the transpose of a block of a packed weight, which begins at this row and column.
+void trial_pack_b(struct trial *trial, struct packing packing, uint64_t rows, uint64_t first_row,
+                  uint64_t first_col);
+
+// Gives it a random type of D, places for A and D, and epilogue.
+void trial_vary(struct trial *trial, uint64_t *state);
 // Any valid product, with no extent above `max_extent`.
 struct trial trial_random(uint64_t *state, uint64_t max_extent);
 

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "packed/trial_ranking.h"
+#include "packed/trial_weight.h"
 #include "seeded.h"
 #include "validate/validate.h"
 #include "vocabulary/dtype.h"
@@ -23,6 +25,25 @@ static void *allocate(uint64_t count, size_t size)
     return memory;
 }
 
+static bool is_packed(const struct product *product)
+{
+    return packing_is_present(&product->options.packing);
+}
+
+static bool validate(struct product *product, uint64_t size, struct error *error)
+{
+    struct memory_bounds memory[OPERAND_COUNT];
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+        memory[operand] = (struct memory_bounds){.size = size, .noun = "image"};
+    if (is_packed(product)) // its values lie nowhere
+        memory[OPERAND_B] = (struct memory_bounds){1, UINT64_MAX, "weight"};
+    if (!view_is_present(&product->a))
+        return validate_view(&product->b, &memory[OPERAND_B], false, "from", error) &&
+               validate_view(&product->d, &memory[OPERAND_D], true, "to", error);
+    return product->options.top_k ? validate_top_k(product, memory, error)
+                                  : validate_product(product, memory, error);
+}
+
 struct product trial_data_layout(const struct trial *trial, uint64_t *size)
 {
     struct product product = trial->product;
@@ -31,18 +52,22 @@ struct product trial_data_layout(const struct trial *trial, uint64_t *size)
         struct view *view = &product.operands[operand];
         if (!view_is_present(view))
             continue;
-        view->start += operand == OPERAND_B && trial->inputs_share_memory ? GUARD : *size;
-        uint64_t end = round_up(view->start + view_span(view) + GUARD, VIEW_MAX_ALIGNMENT);
+        struct view stored = *view;
+        if (operand == OPERAND_B && is_packed(&product)) {
+            stored = trial_weight_records(trial);
+            product.packed_offset = view->start;
+        }
+        uint64_t base = operand == OPERAND_B && trial->inputs_share_memory ? GUARD : *size;
+        view->start += base;
+        uint64_t end =
+            round_up(base + stored.start + view_span(&stored) + GUARD, VIEW_MAX_ALIGNMENT);
         *size = end > *size ? end : *size;
     }
     if (trial->c_is_d)
         product.c = product.d;
 
-    struct memory_bounds memory[OPERAND_COUNT];
-    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
-        memory[operand] = (struct memory_bounds){.size = *size, .noun = "image"};
     struct error error;
-    if (!validate_product(&product, memory, &error)) {
+    if (!validate(&product, *size, &error)) {
         fprintf(stderr, "the trial is not valid: %s\n", error.message);
         trial_print(trial, stderr);
         abort();
@@ -76,6 +101,9 @@ static double draw(const struct trial *trial, enum operand operand, uint64_t *st
     gemmd_dtype input = trial->product.a.dtype;
     if (operand == OPERAND_A && trial->nan_in_a && row % 3 == 0 && col == 0)
         return NAN;
+    if (operand == OPERAND_A && trial->infinity_in_a && row % 3 == 1 &&
+        col + 1 == trial->product.a.cols)
+        return copysign(INFINITY, uniform);
     if (operand == OPERAND_SCALE_A || operand == OPERAND_SCALE_B)
         return 0.75 + uniform / 2;
     if (input == GEMMD_I8)
@@ -168,7 +196,20 @@ struct product trial_data_product_at(const struct trial_data *data, uint64_t add
     return product;
 }
 
-static void expect(struct trial_data *data)
+// D is B itself.
+static void expect_values(struct trial_data *data, const struct view *b)
+{
+    data->expected = allocate(b->batch * b->rows * b->cols, sizeof *data->expected);
+    for (uint64_t i = 0; i < b->batch * b->rows * b->cols; i++) {
+        uint64_t line = i / b->cols;
+        uint64_t place = line / b->rows * b->batch_stride + line % b->rows * b->row_stride +
+                         i % b->cols * b->col_stride;
+        data->expected[i] = (struct expectation){((const float *)b->start)[place], 0};
+    }
+}
+
+// `values` stands for B, if it is present.
+static void expect(struct trial_data *data, const struct view *values)
 {
     uint64_t m = data->rows.count;
     uint64_t n = data->cols.count;
@@ -176,6 +217,10 @@ static void expect(struct trial_data *data)
     data->expected = allocate(data->matrices.count * count, sizeof *data->expected);
 
     struct product kinds = trial_data_product_at(data, (uint64_t)data->image);
+    if (view_is_present(values))
+        kinds.b = *values;
+    if (kinds.options.top_k)
+        kinds = product_scores(&kinds);
     kinds.a.rows = kinds.d.rows = m;
     kinds.b.cols = kinds.d.cols = n;
     double max_sum_error = data->trial.max_sum_error > 0 ? data->trial.max_sum_error : INFINITY;
@@ -183,6 +228,8 @@ static void expect(struct trial_data *data)
         max_sum_error = 0;
     for (uint64_t i = 0; i < data->matrices.count; i++)
         reference_compute(&kinds, i, max_sum_error, data->expected + i * count);
+    if (data->product.options.top_k)
+        trial_ranking_expect(data);
 }
 
 struct trial_data trial_data_make(const struct trial *trial)
@@ -192,15 +239,22 @@ struct trial_data trial_data_make(const struct trial *trial)
     data.image = allocate(data.size, 1);
     memset(data.image, TRIAL_POISON, data.size);
 
-    bool all_differ = trial->values == TRIAL_IDENTITY || inputs_overlap(trial, &data.product);
+    bool reads_back = !view_is_present(&data.product.a);
+    bool all_differ =
+        reads_back || trial->values == TRIAL_IDENTITY || inputs_overlap(trial, &data.product);
     uint64_t most = all_differ ? UINT32_MAX : TRIAL_KINDS;
-    data.matrices = kinds_make(data.product.d.batch, MATRIX_KINDS);
+    data.matrices = kinds_make(data.product.d.batch, reads_back ? UINT32_MAX : MATRIX_KINDS);
     data.rows = kinds_make(data.product.d.rows, most);
-    data.cols = kinds_make(data.product.d.cols, most);
+    data.cols = kinds_make(data.product.b.cols, data.product.options.top_k ? UINT32_MAX : most);
     struct trial_kinds terms = kinds_make(data.product.a.cols, UINT32_MAX);
     struct trial_kinds single = kinds_make(1, 1);
     fill(&data, OPERAND_A, &data.rows, &terms);
-    fill(&data, OPERAND_B, &terms, &data.cols);
+    float *weight = NULL;
+    struct view values = {0};
+    if (!is_packed(&data.product))
+        fill(&data, OPERAND_B, &terms, &data.cols);
+    else if (reads_back || product_reads(&data.product, OPERAND_B))
+        values = trial_weight_fill(&data, &weight);
     fill(&data, OPERAND_C, &data.rows, &data.cols);
     fill(&data, OPERAND_GATE, &data.rows, &data.cols);
     fill(&data, OPERAND_BIAS, &single, &data.cols);
@@ -208,7 +262,11 @@ struct trial_data trial_data_make(const struct trial *trial)
     fill(&data, OPERAND_SCALE_B, &single, &data.cols);
     free(terms.of);
     free(single.of);
-    expect(&data);
+    if (reads_back)
+        expect_values(&data, &values);
+    else
+        expect(&data, &values);
+    free(weight);
     return data;
 }
 

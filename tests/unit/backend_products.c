@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "support/fixture.h"
+#include "support/packed/packed_table.h"
 #include "support/seeded.h"
 #include "vocabulary/dtype.h"
 
@@ -13,6 +14,7 @@ enum {
 };
 
 TestSuite(products, .timeout = 120);
+TestSuite(packed, .timeout = 120);
 
 static uint64_t setting(const char *name, uint64_t otherwise)
 {
@@ -131,6 +133,58 @@ Test(products, relu_keeps_a_nan_on_every_route)
     fixture_close(&fixture);
 }
 
+static void run_packed(enum packed_group group)
+{
+    struct fixture fixture = fixture_open();
+    struct trial_list list = packed_table(group);
+    size_t counts[ROUTE_COUNT];
+    fixture_run_all(&fixture, &list, counts);
+    cr_expect_eq(counts[GEMMD_ROUTE_AUTO], list.count);
+    free(list.trials);
+    fixture_close(&fixture);
+}
+
+Test(packed, every_packing_is_right)
+{
+    run_packed(PACKED_SHAPES);
+    run_packed(PACKED_TINY);
+}
+
+Test(packed, parts_of_a_packed_weight_are_right)
+{
+    run_packed(PACKED_PARTS);
+}
+
+Test(packed, nan_and_infinity_pass_through_a_packed_weight)
+{
+    run_packed(PACKED_NON_FINITE);
+}
+
+Test(packed, a_packed_weight_keeps_every_bit_of_its_scales)
+{
+    run_packed(PACKED_FULL_SCALES);
+}
+
+Test(packed, tiny_and_huge_scales_are_right)
+{
+    run_packed(PACKED_EXTREME_SCALES);
+}
+
+Test(packed, a_packed_weight_is_not_read_without_terms)
+{
+    run_packed(PACKED_NO_TERMS);
+}
+
+Test(packed, top_k_of_a_packed_weight_is_right)
+{
+    run_packed(PACKED_TOP_K);
+}
+
+Test(packed, any_view_of_a_packed_weight_reads_back_exactly)
+{
+    run_packed(PACKED_READ_BACK);
+}
+
 // The bits that each kind of row and column gave when it was first seen.
 struct first_bits {
     bool seen[TRIAL_KINDS][TRIAL_KINDS];
@@ -230,6 +284,23 @@ Test(products, reproducible_bits_depend_on_the_values_alone)
         layer.product.options.reproducible = true;
         trial_add_bias(&layer, GEMMD_F32, 0);
         expect_same_bits(&fixture, layer, &first);
+    }
+    cr_expect_eq(fixture.failures, 0);
+    fixture_close(&fixture);
+}
+
+Test(packed, reproducible_bits_depend_on_the_values_alone)
+{
+    struct fixture fixture = fixture_open();
+    for (gemmd_packing type = GEMMD_PACKED_INT4; type <= GEMMD_PACKED_FP8; type++) {
+        struct first_bits first = {0};
+        struct packing packing = {.cols = 1101, .type = type, .group = 64};
+        for (size_t variant = 0; variant < 12; variant++) {
+            struct trial trial =
+                reproducible_variant(type % 2 ? GEMMD_BF16 : GEMMD_F16, packing.cols, variant);
+            trial_pack_b(&trial, packing, trial.product.b.cols, 0, 0);
+            expect_same_bits(&fixture, trial, &first);
+        }
     }
     cr_expect_eq(fixture.failures, 0);
     fixture_close(&fixture);

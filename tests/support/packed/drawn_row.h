@@ -6,8 +6,8 @@
 
 // Scales have either sign. With the first two, every value is under 2^5 and fits f16 and bf16.
 enum drawn_scales {
-    DRAWN_EXACT,   // powers of two, and fp8 codes from a narrow range: sums are exact in f32
     DRAWN_SHORT,   // as many bits as 16-bit values leave room for, and every code but NaN
+    DRAWN_EXACT,   // powers of two, and fp8 codes from a narrow range: sums are exact in f32
     DRAWN_FULL,    // all 24 bits
     DRAWN_EXTREME, // short ones times a row's own factor, from 2^-100 to 2^100
 };
