@@ -237,12 +237,10 @@ static void run_timed(struct tally *tally, const struct trial *trial, const stru
     printf("%.2f s\n", seconds_now() - start);
 }
 
-// The cover has been through the tiles of `tma`.
 static bool are_alike(const struct plan *one, const struct plan *other)
 {
     return one->route == other->route && one->steps[0].kind == other->steps[0].kind &&
-           (route_without_repack(one->route) == GEMMD_ROUTE_TMA ||
-            (one->tile == other->tile && (one->splits > 1) == (other->splits > 1)));
+           one->tile == other->tile && (one->splits > 1) == (other->splits > 1);
 }
 
 static void run_unlike_candidates(struct tally *tally, const struct trial *trial)
