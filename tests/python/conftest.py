@@ -17,10 +17,6 @@ BUILD = Path(os.environ.get("GEMMD_BUILD", ROOT / "build")).resolve()
 DEVICE = os.environ.get("GEMMD_TEST_DEVICE", "cpu")
 PATIENCE_S = 120
 
-needs_packing = pytest.mark.skipif(
-    not DEVICE.startswith("cpu"), reason="only the CPU back end has packed matrices"
-)
-
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 # The tests' processes inherit these, which must not depend on how pytest was started: a shell's

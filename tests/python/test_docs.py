@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, ROOT, needs_packing, run
+from conftest import BUILD, ROOT, run
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from conftest import BUILD, ROOT, needs_packing, run
         ("blas", "sh"),
         ("python", "python"),
         ("clusters", "python"),
-        pytest.param("packed", "python", marks=needs_packing),
+        ("packed", "python"),
     ],
 )
 def test_the_examples_run(daemon, tmp_path, page, language):

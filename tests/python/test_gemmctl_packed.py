@@ -5,12 +5,9 @@ import re
 
 import numpy as np
 import pytest
-from conftest import needs_packing
 from gemmctl_driver import Gemmctl, assert_same
 from safetensors.numpy import load_file, save_file
 from whole_numbers import BF16
-
-pytestmark = needs_packing
 
 GROUPS = {"32": (1, 32), "64": (1, 64), "128": (1, 128), "row": (1, 2**31), "128x128": (128, 128)}
 

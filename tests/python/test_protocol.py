@@ -10,7 +10,7 @@ import struct
 import msgpack
 import numpy as np
 import pytest
-from conftest import PATIENCE_S, ROOT, needs_packing
+from conftest import PATIENCE_S, ROOT
 
 PAGE = (ROOT / "docs/protocol.md").read_text()
 
@@ -156,7 +156,6 @@ def int4_records(codes, scales, zeros, positions):
     )
 
 
-@needs_packing
 def test_a_packed_matrix_is_filled_with_records_and_read_as_values(wire):
     random = np.random.default_rng(0)
     n, k = 5, 203

@@ -4,13 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
-from conftest import needs_packing, wait_until
+from conftest import wait_until
 from whole_numbers import BF16, E4M3, assert_same
 
 import gemmd
 from gemmd import _packing
-
-pytestmark = needs_packing
 
 TYPES, GROUPS = ["int4", "int8", "fp8"], [32, 64, 128, "row", "128x128"]
 

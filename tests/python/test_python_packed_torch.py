@@ -4,14 +4,11 @@ import copy
 import pickle
 
 import pytest
-from conftest import needs_packing
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 nn = torch.nn
 
 import gemmd.torch  # noqa: E402
-
-pytestmark = needs_packing
 
 
 class Gated(nn.Module):

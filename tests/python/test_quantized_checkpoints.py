@@ -5,11 +5,9 @@ import math
 
 import numpy as np
 import pytest
-from conftest import needs_packing
 from quantized_layers import BF16, Weight, reader, save, under, words
 
 __all__ = ["reader"]
-pytestmark = needs_packing
 
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": False, "desc_act": False}
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM", "zero_point": True}

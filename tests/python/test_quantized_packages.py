@@ -9,11 +9,10 @@ import types
 from pathlib import Path
 
 import pytest
-from conftest import needs_packing
 from quantized_layers import reader, under
 
 __all__ = ["reader"]
-pytestmark = [needs_packing, pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 torch = pytest.importorskip("torch")
 
 

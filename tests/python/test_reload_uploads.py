@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from conftest import DEVICE, needs_packing, wait_until
+from conftest import DEVICE, wait_until
 from gemmctl_driver import Gemmctl
 from test_devices import whole
 
@@ -75,7 +75,6 @@ def test_a_gated_layer_makes_its_intermediates_again(start_daemon, reload_after)
     assert not due
 
 
-@needs_packing
 def test_quantised_weights_are_compared_again(start_daemon, reload_after):
     torch = pytest.importorskip("torch", reason="PyTorch is not installed")
     from gemmd.torch import offload

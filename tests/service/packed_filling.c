@@ -7,7 +7,7 @@
 #include "vocabulary/element.h"
 #include "vocabulary/view.h"
 
-TestSuite(packed_filling, .init = weight_open_session, .fini = session_close, .timeout = 240);
+TestSuite(packed_filling, .init = session_open, .fini = session_close, .timeout = 240);
 
 static gemmd_buffer *allocate(gemmd_packing packing, uint32_t group, uint32_t flags, uint64_t n,
                               uint64_t k)

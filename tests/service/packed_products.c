@@ -4,7 +4,7 @@
 #include "support/seeded.h"
 #include "vocabulary/element.h"
 
-TestSuite(packed_products, .init = weight_open_session, .fini = session_close, .timeout = 240);
+TestSuite(packed_products, .init = session_open, .fini = session_close, .timeout = 240);
 
 static const gemmd_packing packings[] = {GEMMD_PACKED_INT4, GEMMD_PACKED_INT8, GEMMD_PACKED_FP8};
 static const uint32_t groups[] = {0, 32, 64, 128};

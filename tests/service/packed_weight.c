@@ -7,19 +7,6 @@
 #include "vocabulary/element.h"
 #include "vocabulary/view.h"
 
-void weight_open_session(void)
-{
-    session_open();
-    if (!session.on_gpu)
-        return;
-    gemmd_buffer *buffer;
-    gemmd_scheme scheme = {.size = sizeof scheme, .packing = GEMMD_PACKED_INT4};
-    MUST_GIVE(GEMMD_UNSUPPORTED, gemmd_allocate_packed(session.client, &scheme, 1, 1, &buffer));
-    session_close();
-    session = (struct session){0};
-    cr_skip_test("only the CPU back end has packed matrices");
-}
-
 static int32_t *shuffled_groups(uint64_t k, uint64_t width, uint64_t *state)
 {
     int32_t *groups = calloc(k, sizeof *groups);

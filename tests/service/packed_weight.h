@@ -10,9 +10,6 @@ struct weight {
     gemmd_view codes, scales, zeros, values; // in ordinary memory
 };
 
-// Opens the session, and skips the test if its device has no packed matrices.
-void weight_open_session(void);
-
 struct weight weight_make(gemmd_packing packing, uint32_t group, bool reordered, uint64_t n,
                           uint64_t k, uint64_t seed);
 void weight_free(struct weight *weight);

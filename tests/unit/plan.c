@@ -1,5 +1,6 @@
 // The planner, for devices that the test describes.
 #include <criterion/criterion.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "padded/padded.h"
@@ -10,6 +11,7 @@
 #include "plan/plan_cache.h"
 #include "plan/plan_candidates.h"
 #include "support/hopper.h"
+#include "support/packed/packed_table.h"
 #include "support/seeded.h"
 #include "support/trial_data.h"
 
@@ -349,4 +351,18 @@ Test(plan, a_short_job_of_a_few_wide_rows_takes_one_launch_of_ours)
     cr_expect(plan.route == GEMMD_ROUTE_PADDED && plan.tile == THIN_TILE);
     product.options.reproducible = true;
     cr_expect_neq(plan_for(product, &hopper).tile, THIN_TILE);
+}
+
+Test(plan, every_card_has_a_plan_for_every_use_of_a_packed_weight)
+{
+    for (enum packed_group group = 0; group < PACKED_GROUP_COUNT; group++) {
+        struct trial_list list = packed_table(group);
+        for (size_t i = 0; i < list.count; i++) {
+            uint64_t size;
+            struct product product = trial_data_layout(&list.trials[i], &size);
+            cr_expect_neq(plan_for(product, &hopper).route, GEMMD_ROUTE_CPU);
+            cr_expect_neq(plan_for(product, &ampere).route, GEMMD_ROUTE_CPU);
+        }
+        free(list.trials);
+    }
 }

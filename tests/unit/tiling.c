@@ -292,6 +292,35 @@ Test(tiling, a_misaligned_input_on_the_device_is_repacked_once_where_there_is_ro
     cr_assert_eq(cut(GEMMD_BF16, 16384, 16384, 16384, false, 4096 * MIB).workspace_size, 0);
 }
 
+// Its values lie nowhere, and so cannot be copied. The back ends' tests rely on the multiple.
+Test(tiling, a_packed_weight_is_never_staged_and_its_k_is_cut_at_multiples_of_64)
+{
+    static const uint64_t shapes[][3] = {
+        {16383, 32767, 8191}, {8191, 8191, 70001}, {300, 301, 1000003}};
+    uint64_t cuts = 0;
+    for (unsigned i = 0; i < 4 * LENGTH_OF(shapes); i++) {
+        const uint64_t *shape = shapes[i / 4];
+        struct trial trial =
+            trial_make("packed", GEMMD_BF16, 1, shape[0], shape[1], shape[2], "nt");
+        trial_pack_b(&trial,
+                     (struct packing){.cols = shape[2], .type = GEMMD_PACKED_INT4, .group = 128},
+                     shape[1], 0, 0);
+        struct product product = product_of(&trial);
+        terms.workspace_size = (i & 1 ? 64 : 4096) * MIB;
+        terms.on_host[OPERAND_A] = terms.on_host[OPERAND_D] = i & 2;
+        struct tiling tiling;
+        struct error error;
+        cr_assert(tiling_cut(&tiling, &product, &terms, &error), "%s", error.message);
+        cr_expect_eq(tiling.stages[OPERAND_B].slots, 0, "case %u", i);
+        uint64_t starts = 0;
+        for (uint64_t number = 0; number < tiling.parts; number++)
+            starts |= tiling_part(&tiling, number).box.start[DIMENSION_K];
+        cr_expect_eq(starts % 64, 0, "case %u", i);
+        cuts += starts > 0;
+    }
+    cr_expect_gt(cuts, 0);
+}
+
 // Strides of 0 let a few bytes stand for any k.
 Test(tiling, no_part_holds_the_device_for_long_however_long_k_is)
 {

@@ -12,8 +12,8 @@ enum packed_group {
     PACKED_FULL_SCALES,    // whose values no 16-bit type holds
     PACKED_EXTREME_SCALES, // far outside f16
     PACKED_TINY,           // a few of the above, for slow tools
-    PACKED_FIRST_WITHOUT_CANDIDATES,
-    PACKED_NO_TERMS = PACKED_FIRST_WITHOUT_CANDIDATES,
+    // These have only the planner's choice.
+    PACKED_NO_TERMS,
     PACKED_TOP_K,
     PACKED_READ_BACK,
     PACKED_GROUP_COUNT,
