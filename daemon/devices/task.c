@@ -8,9 +8,11 @@
 #include "policy/descriptor.h"
 
 enum {
-    // A signal costs the worker as much as a small product, but every task waits for its group's.
+    // A signal costs the worker as much as a small product, and the device 3 µs. But every task
+    // waits for its group's.
     GROUP_TASKS = 8,
     GROUP_MICROSECONDS = 60,
+    LONG_GROUP_MICROSECONDS = 400, // behind at least as much work on its stream
     // Room for whatever is sent between two calls of task_has_room.
     SPARE_TASKS = 32,
     SPARE_RING_BYTES = 64 << 10,
@@ -81,6 +83,12 @@ static void end_group(struct task_table *table)
     table->group = (struct task_group){0};
 }
 
+// The predicted time of what must end before the group can begin.
+static double ahead_of_group(const struct task_table *table)
+{
+    return table->streams[table->group.stream].cost - table->group.cost;
+}
+
 void task_keep_from(struct task_table *table, uint64_t number)
 {
     if (number + table->group.size > table->last_number)
@@ -91,8 +99,9 @@ struct task *task_begin(struct task_table *table, unsigned stream, const void *s
                         task_callback *on_end, void *owner)
 {
     struct task_group *group = &table->group;
+    double longest = fmax(GROUP_MICROSECONDS, fmin(ahead_of_group(table), LONG_GROUP_MICROSECONDS));
     if (stream != group->stream || !sender || sender != group->sender ||
-        group->size >= GROUP_TASKS || group->cost + cost > GROUP_MICROSECONDS)
+        group->size >= GROUP_TASKS || group->cost + cost > longest)
         end_group(table);
     group->stream = stream;
     group->sender = sender;
@@ -121,6 +130,7 @@ struct task *task_begin_beside(struct task_table *table, double cost, task_callb
     STAILQ_INSERT_TAIL(&stream->tasks, task, link);
     meter_begin_task(&table->meters[task->resource], task->sent_ns);
     stream->count++;
+    stream->cost += cost;
     table->count++;
     table->group.size++;
     table->group.cost += cost;
@@ -258,7 +268,12 @@ bool task_has_begun(const struct task_table *table, uint64_t number)
 bool task_flush(struct task_table *table)
 {
     bool has_news = table->flushed_number != table->last_number;
-    end_group(table);
+    // While the device has enough to do, the sender's next task may yet join the group.
+    const struct task_group *group = &table->group;
+    if (!group->sender || ahead_of_group(table) < fmax(GROUP_MICROSECONDS, group->cost)) {
+        has_news |= group->size > 0;
+        end_group(table);
+    }
     table->flushed_number = table->last_number;
     return has_news && atomic_exchange(&table->board->worker_asleep, false);
 }
@@ -270,7 +285,7 @@ static void end_first(struct task_table *table, struct task_stream *stream,
 {
     struct task *task = STAILQ_FIRST(&stream->tasks);
     STAILQ_REMOVE_HEAD(&stream->tasks, link);
-    stream->count--;
+    stream->cost = --stream->count == 0 ? 0 : stream->cost - task->cost;
     table->meters[task->resource].tasks--;
     if (task->scheduled)
         scheduler_leave(&table->schedulers[task->resource], task->lane, room_in_lane(task));
@@ -392,8 +407,7 @@ bool task_is_overdue(const struct task_table *table, uint64_t now_ns, uint64_t p
             continue;
         uint64_t since = task->sent_ns > stream->free_ns ? task->sent_ns : stream->free_ns;
         oldest = since < oldest ? since : oldest;
-        STAILQ_FOREACH (task, &stream->tasks, link)
-            cost += task->cost;
+        cost += stream->cost;
     }
     return (double)(now_ns - oldest) > (double)patience_ns + cost * 1000 * PREDICTION_ALLOWANCE;
 }

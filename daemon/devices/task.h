@@ -59,6 +59,7 @@ struct task {
 struct task_stream {
     STAILQ_HEAD(, task) tasks;
     unsigned count;
+    double cost;      // of them all
     uint64_t free_ns; // when a task last completed
 };
 
@@ -143,7 +144,8 @@ void task_warn_of_overwrite(struct task *task);
 
 // Whether the worker has come to the product of the task with this number.
 bool task_has_begun(const struct task_table *table, uint64_t number);
-// Signals what has been sent, and says whether the worker must be woken for it.
+// Signals what has been sent, unless that can wait until earlier tasks have ended: so it must
+// follow every task_collect too. Says whether the worker must be woken.
 bool task_flush(struct task_table *table);
 bool task_any_completed(const struct task_table *table);
 // Ends the tasks that have completed, and says whether there were any.
