@@ -1,7 +1,7 @@
 # This folder holds what all kernels share, and each subfolder one family of them. The target
 # kernels_FAMILY is what the host knows of a family, and needs no CUDA; kernels_cuda is all their code.
 add_subdirectory(ptx)
-gemmd_folder(kernels kernel_product.c)
+gemmd_folder(kernels kernel_product.c kernel_weight.c)
 target_link_libraries(kernels PUBLIC vocabulary kernels_ptx)
 
 if(GEMMD_CUDA)
@@ -28,4 +28,5 @@ add_subdirectory(padded)
 add_subdirectory(plain)
 add_subdirectory(select)
 add_subdirectory(tma)
+add_subdirectory(packed)
 add_subdirectory(split)

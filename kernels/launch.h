@@ -39,6 +39,15 @@ KERNEL_ARITHMETIC uint64_t launch_tiles(uint64_t extent, unsigned tile)
     return (extent + tile - 1) / tile;
 }
 
+// How far k can be split, if each tile of D takes so many counters, and each split of it a slot of
+// so many sums in the workspace.
+KERNEL_ARITHMETIC unsigned launch_most_splits(uint64_t tiles, unsigned counters, unsigned sums)
+{
+    return tiles * counters > LAUNCH_COUNTERS
+               ? 1
+               : (unsigned)(LAUNCH_WORKSPACE_SIZE / (tiles * sums * sizeof(float)));
+}
+
 // `value`, held between 0 and `limit`.
 KERNEL_ARITHMETIC unsigned launch_clamp(int64_t value, unsigned limit)
 {

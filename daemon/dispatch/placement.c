@@ -23,19 +23,11 @@ static bool is_there(const struct buffer *buffer, const struct device *device)
 
 // Choosing
 
-static bool can_read(const struct device *device, const struct buffer *buffer)
-{
-    return !packing_is_present(&buffer->packing) ||
-           plan_can_unpack(&device->traits, &(struct error){0});
-}
-
 // Only a trial can tell: the free bytes may lie in small gaps, or be too few for a whole slab.
 static bool has_room(struct heap *heap, const struct buffer *buffer)
 {
     struct pool_block *block;
-    const struct device *device = heap->general.device;
-    if (device->state != DEVICE_READY || !can_read(device, buffer) ||
-        heap_room(heap) < buffer->size)
+    if (heap->general.device->state != DEVICE_READY || heap_room(heap) < buffer->size)
         return false;
     enum readiness readiness = heap_take_from_replicas(heap, buffer->size, buffer->exportable, true,
                                                        &block, &(struct error){0});
@@ -102,11 +94,6 @@ static bool has_its_names_on(const struct job *job, const struct device *device)
 
 static bool may_try(const struct job *job, const struct device *device)
 {
-    for (unsigned operand = 0; operand < job->operation->operand_count; operand++) {
-        const struct buffer *buffer = job->operands[operand].buffer;
-        if (buffer && !can_read(device, buffer))
-            return false;
-    }
     return !device->given_up && !(job->full_devices >> device->index & 1);
 }
 
@@ -134,8 +121,7 @@ static void note_uses(const struct job *job)
         return;
     for (unsigned operand = 0; operand < job->operation->operand_count; operand++) {
         struct buffer *buffer = resident(job, operand);
-        if (buffer && buffer->published && !buffer->is_replica && !is_there(buffer, home) &&
-            can_read(home, buffer))
+        if (buffer && buffer->published && !buffer->is_replica && !is_there(buffer, home))
             replica_note_use(job->queue->all->replicas, buffer, home);
     }
 }

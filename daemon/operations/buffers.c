@@ -18,9 +18,10 @@ static bool admit_allocate(struct job *job, const struct request *request, struc
 // It is zeroed a chunk at a time, to the end of its block, all of which a client may come to see.
 static bool plan_allocate(struct job *job, struct error *error)
 {
+    (void)error;
     const struct buffer *buffer = job->operands[0].buffer;
     job->demand = operands_demand(job, (double)buffer_chunk(buffer, job->chunk.number).size, false);
-    return !packing_is_present(&buffer->packing) || plan_can_unpack(&job->device->traits, error);
+    return true;
 }
 
 static void send_allocate(struct job *job)

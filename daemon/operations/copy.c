@@ -51,14 +51,13 @@ static bool admit(struct job *job, const struct request *request, struct error *
 
 static bool plan(struct job *job, struct error *error)
 {
+    (void)error;
     struct copying *copying = job->tail;
     struct copy chunk = {copying->views[TO], copying->views[FROM]};
     struct part part;
     uint64_t most = device_chunk_bytes(job->device);
     if (view_is_empty(&chunk.to))
         return true;
-    if (packing_is_present(&copying->packing) && !plan_can_unpack(&job->device->traits, error))
-        return false;
     // Chunks are runs of rows, which in a column-major copy would be scattered.
     if (view_bytes(&chunk.to) > (double)most && !job->operands[TO].is_inline && !job->panels &&
         view_layout(&chunk.to) == VIEW_COLUMN_MAJOR)

@@ -15,6 +15,6 @@ bool packed_admit_copy(const struct job *job, const struct view views[], unsigne
 bool packed_admit_append(const struct job *job, unsigned from, struct view *view,
                          const struct buffer *old, struct error *error);
 
-// Sends a copy from a matrix's values, on a device that has passed plan_can_unpack.
+// Sends a copy from a matrix's values.
 void packed_send_copy(struct task *task, const struct device *device,
                       const struct transfer *transfer, const struct packing *packing);

@@ -10,4 +10,5 @@ gemmd_folder(gemm_plan
   selection.c
   tuning.c
 )
-target_link_libraries(gemm_plan PUBLIC vocabulary PRIVATE kernels_padded kernels_plain kernels_split kernels_tma)
+target_link_libraries(gemm_plan PUBLIC vocabulary
+  PRIVATE kernels_packed kernels_padded kernels_plain kernels_split kernels_tma)

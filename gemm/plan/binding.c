@@ -33,7 +33,10 @@ static struct copy bind_input(struct binding *binding, const struct step *step, 
     struct view *view = &binding->inner.operands[step->operand];
     bool repeats = view->batch_stride == 0;
     struct view from = view_batches(view, 0, repeats ? 1 : view->batch);
-    struct view to = reserve(binding, step, &from, scratch);
+    struct view like = from;
+    if (step->kind == STEP_REORDER) // even a part of k is scattered over all of it
+        like.cols = binding->inner.options.packing.cols;
+    struct view to = reserve(binding, step, &like, scratch);
 
     struct view used = to;
     used.conjugate = view->conjugate;

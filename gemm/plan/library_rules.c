@@ -33,6 +33,8 @@ static bool is_eight_bit(const struct product *product)
 
 const char *library_lacks_product(const struct product *product, const struct device_traits *device)
 {
+    if (packing_is_present(&product->options.packing))
+        return "it has no packed weights";
     if (product->d.rows > max_extent || product->d.cols > max_extent ||
         product->a.cols > max_extent)
         return "it takes no extent of 2^31";

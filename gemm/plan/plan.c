@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "library_rules.h"
+#include "packed/packed.h"
 #include "padded/padded.h"
 #include "plain/thin.h"
 #include "plan_candidates.h"
@@ -59,6 +60,10 @@ static bool keeps_bits(const struct choice *choice, const struct plan *plan)
     gemmd_dtype dtype = choice->product->a.dtype;
     if (dtype == GEMMD_I8)
         return true;
+    if (packing_is_present(&choice->product->options.packing))
+        return choice->device->capability != 90 ||
+               (plan->route != GEMMD_ROUTE_PADDED && plan->splits == 1 &&
+                !packed_by_warps(packed_tile_at(plan->tile)));
     if (dtype_is_half(dtype) && choice->device->capability == 90)
         return route_without_repack(plan->route) == GEMMD_ROUTE_TMA && plan->phases == 1;
     if (!dtype_is_half(dtype))
@@ -203,6 +208,9 @@ static bool choose_freely(const struct choice *choice, struct plan *plan, struct
         return refuse(choice, error);
     if (product->options.reproducible)
         return decide(plan, *best, "the fastest way that keeps each row's bits");
+    if (packing_is_present(&product->options.packing))
+        return decide(plan, *best, "b is packed as %s",
+                      packing_describe(&product->options.packing).text);
     if (product->options.is_launch_bound && best->microseconds < PLAN_SHORT_MICROSECONDS) {
         const struct plan *quickest = quickest_to_launch(choice, best);
         if (route_without_repack(quickest->route) != GEMMD_ROUTE_CUBLASLT)
@@ -238,20 +246,10 @@ static bool choose_freely(const struct choice *choice, struct plan *plan, struct
                   advantage(best));
 }
 
-bool plan_can_unpack(const struct device_traits *device, struct error *error)
-{
-    return device->kind == DEVICE_CPU ||
-           error_set(error, GEMMD_UNSUPPORTED,
-                     "packing: only the CPU back end has packed matrices, and this device is %s",
-                     device->name);
-}
-
 static bool check_device(const struct product *product, const struct device_traits *device,
                          struct error *error)
 {
     gemmd_route route = product->options.route;
-    if (packing_is_present(&product->options.packing) && !plan_can_unpack(device, error))
-        return false;
     if (route == GEMMD_ROUTE_AUTO || (route == GEMMD_ROUTE_CPU) == (device->kind == DEVICE_CPU))
         return true;
     return error_set(error, GEMMD_UNSUPPORTED, "route: %s needs a %s, and this device is %s",

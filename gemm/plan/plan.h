@@ -16,6 +16,7 @@ enum step_kind {
     STEP_MULTIPLY, // with the epilogue, unless a STEP_FINISH follows
     STEP_FINISH,   // the epilogue, from sums in the scratch to D
     STEP_SELECT,   // from the scores to the D of a top_k. The steps before it see the scores as D
+    STEP_REORDER,  // A into the scratch, in the order in which a packed B keeps its columns
 };
 
 // All but a multiply and a select have a matrix in the scratch, of the operand's shape.
@@ -47,7 +48,7 @@ struct plan {
     uint64_t scores_size;  // at its end, for a STEP_SELECT; 0 if the multiply's kernel selects
     double microseconds;   // the predicted device time
 
-    // How the multiply runs: see kernels/padded/padded.h and kernels/tma/tma.h.
+    // How the multiply runs: see padded.h, tma.h and packed.h, in kernels/.
     gemmd_route route;
     unsigned tile, splits, cluster, phases;
     unsigned
@@ -79,6 +80,3 @@ bool plan_choose_in_place(const struct product *product, const struct device_tra
 
 // What a short job takes, counting the time that a worker's thread spends on launching it.
 double plan_time_with_launches(const struct plan *plan);
-
-// Whether the device can read a packed matrix. If not, it fails with GEMMD_UNSUPPORTED.
-bool plan_can_unpack(const struct device_traits *device, struct error *error);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "library_rules.h"
+#include "packed/packed.h"
 #include "padded/padded.h"
 #include "plain/thin.h"
 #include "plan_cost.h"
@@ -72,7 +73,23 @@ static void list_library(const struct listing *listing)
     }
 }
 
-// Splits k so that there is about a block for each SM, or a few. A part has at least two steps.
+// Splits k so that there is about a block for each SM, or a few. A part has at least two steps, and
+// there are at most `room` of them.
+static void list_splits(const struct listing *listing, struct plan plan,
+                        const struct binding *binding, uint64_t tiles, uint64_t steps,
+                        unsigned room)
+{
+    plan.splits = 1;
+    add(listing, plan, binding);
+    for (uint64_t depth = 1; depth <= 8; depth *= 2) {
+        uint64_t splits = smaller(depth * listing->device->processors / tiles, steps / 2);
+        if (splits > plan.splits && splits <= room) {
+            plan.splits = (unsigned)splits;
+            add(listing, plan, binding);
+        }
+    }
+}
+
 // False if the tile does not fit the device.
 static bool list_padded_tile(const struct listing *listing, const struct kernel_product *turned,
                              struct plan plan, const struct binding *binding)
@@ -81,19 +98,10 @@ static bool list_padded_tile(const struct listing *listing, const struct kernel_
     if (padded_shared_size(tile, turned->a.k_major, turned->b.k_major) >
         listing->device->shared_memory)
         return false;
-    add(listing, plan, binding);
-
     uint64_t tiles =
         turned->batch * launch_tiles(turned->m, tile.m) * launch_tiles(turned->n, tile.n);
-    uint64_t most = launch_tiles(turned->k, tile.k) / 2;
-    for (uint64_t depth = 1; depth <= 8; depth *= 2) {
-        uint64_t filling = depth * listing->device->processors / tiles;
-        unsigned splits = (unsigned)(filling < most ? filling : most);
-        if (splits > plan.splits && padded_can_split(tile, tiles, splits)) {
-            plan.splits = splits;
-            add(listing, plan, binding);
-        }
-    }
+    list_splits(listing, plan, binding, tiles, launch_tiles(turned->k, tile.k),
+                padded_most_splits(tile, tiles));
     return true;
 }
 
@@ -139,8 +147,8 @@ static bool make_fed(struct plan *plan, const struct binding *binding)
     for (unsigned i = 0; plan->steps[i].kind == STEP_COPY; i++) {
         const struct view *to = &binding->copies[i].to, *from = &binding->copies[i].from;
         if (to->dtype != from->dtype || view_layout(to) != view_layout(from) ||
-            view_lines(from) < TMA_PATCH_LINES || view_line_length(from) < TMA_CELL ||
-            view_pitch(from) > TMA_MAX_FED_PITCH || view_pitch(to) > TMA_MAX_FED_PITCH)
+            view_line_length(from) < TMA_CELL || view_pitch(from) > TMA_MAX_FED_PITCH ||
+            view_pitch(to) > TMA_MAX_FED_PITCH)
             return false;
         cells += tma_cells_in(to->rows, to->cols);
         plan->steps[i].kind = STEP_FEED;
@@ -182,6 +190,30 @@ static void list_slices(const struct listing *listing, gemmd_dtype slice)
     list_clusters(listing, plan, &binding, view_lines(d));
 }
 
+static void list_packed(const struct listing *listing)
+{
+    const struct product *product = listing->product;
+    struct plan plan = {.route = GEMMD_ROUTE_PADDED, .splits = 1};
+    struct binding binding;
+    arrange(listing, &plan, &binding);
+    add(listing, plan, &binding);
+    if (!plan_candidates_has_tma(product, listing->device))
+        return;
+    plan.route = GEMMD_ROUTE_TMA;
+    for (size_t step = 0; step < sizeof alignments / sizeof *alignments; step++) {
+        if (!arrange_more(listing, &plan, step, &binding))
+            continue;
+        for (plan.tile = 0; plan.tile < PACKED_TILES; plan.tile++) {
+            struct packed_tile tile = packed_tile_at(plan.tile);
+            uint64_t tiles = product->d.batch * launch_tiles(product->d.rows, tile.m) *
+                             launch_tiles(product->d.cols, tile.n);
+            list_splits(listing, plan, &binding, tiles,
+                        launch_tiles(binding.inner.a.cols, PACKED_STEP),
+                        packed_most_splits(tile, tiles));
+        }
+    }
+}
+
 static bool can_be_split(const struct product *product)
 {
     return (product->a.dtype == GEMMD_F32 || product->a.dtype == GEMMD_C64) &&
@@ -198,7 +230,7 @@ bool plan_candidates_has_tma(const struct product *product, const struct device_
     return (double)product->d.rows * (double)product->d.cols < max_elements &&
            device->capability == 90 && (dtype_is_half(dtype) || dtype_is_fp8(dtype) || is_split) &&
            product->d.rows < max_extent && product->d.cols < max_extent &&
-           product->a.cols < max_extent;
+           product->a.cols < max_extent && product->options.packing.cols < max_extent;
 }
 
 void plan_candidates_list(struct plan_candidates *candidates, const struct product *product,
@@ -209,6 +241,10 @@ void plan_candidates_list(struct plan_candidates *candidates, const struct produ
     if (device->kind == DEVICE_CPU) {
         double time = 1 + product_flops(product) / CPU_FLOPS_PER_MICROSECOND / device->processors;
         candidates->plans[candidates->count++] = plan_candidates_bare(GEMMD_ROUTE_CPU, time);
+        return;
+    }
+    if (packing_is_present(&product->options.packing)) {
+        list_packed(&listing);
         return;
     }
     list_library(&listing);
@@ -238,8 +274,10 @@ struct plan plan_candidates_bare(gemmd_route route, double microseconds)
 
 void plan_candidates_name(const struct plan *plan, char name[PLAN_NAME_SIZE])
 {
-    static const char *const verbs[] = {
-        [STEP_COPY] = "copy", [STEP_FEED] = "feed", [STEP_FINISH] = "finish"};
+    static const char *const verbs[] = {[STEP_COPY] = "copy",
+                                        [STEP_FEED] = "feed",
+                                        [STEP_FINISH] = "finish",
+                                        [STEP_REORDER] = "reorder"};
     const struct {
         const char *word;
         unsigned value, usual;

@@ -3,9 +3,11 @@
 
 #include <math.h>
 
+#include "packed/packed.h"
 #include "padded/padded.h"
 #include "plain/fma.h"
 #include "plain/thin.h"
+#include "plain/unpack.h"
 #include "plan_rates.h"
 #include "tma/tma.h"
 #include "tma/tma_feed.h"
@@ -24,11 +26,20 @@ static double bytes_of(const struct view *view)
     return matrices * (double)view->rows * (double)view->cols * dtype_size(view->dtype);
 }
 
+static double b_bytes(const struct product *product)
+{
+    const struct packing *packing = &product->options.packing;
+    if (!packing_is_present(packing))
+        return bytes_of(&product->b);
+    return (double)product->b.cols * (double)packing_record(packing).size *
+           (double)product->a.cols / (double)packing->cols;
+}
+
 static double memory_time(const struct product *product, const struct device_traits *device)
 {
     double c = product_reads(product, OPERAND_C) ? bytes_of(&product->c) : 0;
     double gate = product_reads(product, OPERAND_GATE) ? bytes_of(&product->gate) : 0;
-    return (bytes_of(&product->a) + bytes_of(&product->b) + c + gate + bytes_of(&product->d)) /
+    return (bytes_of(&product->a) + b_bytes(product) + c + gate + bytes_of(&product->d)) /
            device->bandwidth;
 }
 
@@ -52,7 +63,7 @@ static double copies_time(const struct plan *plan, const struct binding *binding
             continue;
         }
         bool finishes = kind == STEP_FINISH || to->dtype != from->dtype;
-        bool is_plain = !finishes && view_layout(to) == view_layout(from);
+        bool is_plain = !finishes && view_layout(to) == view_layout(from) && kind != STEP_REORDER;
         double rate = finishes ? copying.finishing : is_plain ? copying.plain : copying.transposing;
         double written = plan->steps[i].operand == OPERAND_D ? bytes_of(to) : (double)view_span(to);
         time += rate * (bytes_of(from) + written) / device->bandwidth +
@@ -190,6 +201,39 @@ static double plain_time(const struct product *product, const struct device_trai
            overlapped(turns * steps * plain.step, plain.memory * memory_time(product, device));
 }
 
+static double packed_time(const struct plan *plan, const struct product *product,
+                          const struct device_traits *device)
+{
+    const struct packing *packing = &product->options.packing;
+    struct packed_tile tile = packed_tile_at(plan->tile);
+    const struct view *d = &product->d;
+    double blocks = (double)d->batch * (double)launch_tiles(d->rows, tile.m) *
+                    (double)launch_tiles(d->cols, tile.n) * plan->splits;
+    double turns = ceil(blocks / device->processors), waves = ceil(turns / tile.blocks);
+    double steps = (double)launch_tiles(launch_tiles(product->a.cols, PACKED_STEP), plan->splits);
+    double groups = packing->group ? (double)PACKED_STEP / packing->group : 1;
+    double more = packed.group * (groups - 1) + (packing->type != GEMMD_PACKED_INT4) * packed.bytes;
+    double sums = 1e-6 * tile.m * tile.n;
+
+    // A block alone is bound by its chain of instructions, and several by what they share.
+    double loop = steps * overlapped(waves * (packed.latency + more),
+                                     turns * (packed_steps[plan->tile] + more * packed.company));
+    double gather = plan->splits > 1 ? packed.split + plan->splits * sums * packed.part : 0;
+    return packed.launch + waves * (gather + packed.block + sums * packed.store) +
+           overlapped(loop, packed.memory * memory_time(product, device));
+}
+
+static double unpacking_time(const struct product *product, const struct device_traits *device)
+{
+    const struct view *d = &product->d;
+    double blocks = (double)d->batch * (double)launch_tiles(d->rows, UNPACK_ROWS) *
+                    (double)launch_tiles(d->cols, UNPACK_COLS);
+    double work = ceil(blocks / device->processors) *
+                  (unpacking.value + unpacking.row * (double)smaller(d->rows, UNPACK_ROWS));
+    return unpacking.launch +
+           (double)launch_tiles(product->a.cols, 32) * overlapped(unpacking.latency, work);
+}
+
 static const struct library_rates *rates_for(const struct product *product)
 {
     gemmd_dtype dtype = product->a.dtype;
@@ -225,6 +269,9 @@ static double library_time(const struct plan *plan, const struct product *produc
 static double multiply_time(const struct plan *plan, const struct product *product,
                             const struct device_traits *device)
 {
+    if (packing_is_present(&product->options.packing))
+        return plan->route == GEMMD_ROUTE_PADDED ? unpacking_time(product, device)
+                                                 : packed_time(plan, product, device);
     switch (route_without_repack(plan->route)) {
     case GEMMD_ROUTE_CUBLASLT:
         return library_time(plan, product, device);

@@ -3,6 +3,7 @@
 // cards enter the model through their SMs and their bandwidth only.
 #pragma once
 
+#include "packed/packed.h"
 #include "tma/tma.h"
 
 static const struct {
@@ -51,7 +52,7 @@ static const struct {
     double tail; // times their time, where they bind
 } feeding = {
     .start = 3.6,
-    .cell = 29.2,
+    .cell = 27,
     .drag = 0.219,
     .tail = 0.654,
 };
@@ -112,6 +113,40 @@ static const struct {
     .launch = 8.96,
     .memory = 4.41,
     .step = 0.762,
+};
+
+static const struct {
+    double launch, memory;
+    double latency;      // of a step
+    double group, bytes; // more for each further group in it, and for codes of 8 bits
+    double company;      // the part of that which other blocks cannot hide
+    double block, store;
+    double split, part; // as in `padded`
+} packed = {
+    .launch = 2.3,
+    .memory = 1.12,
+    .latency = 0.3,
+    .group = 0.1,
+    .bytes = 0.05,
+    .company = 0.5,
+    .block = 1.2,
+    .store = 60,
+    .split = 1.8,
+    .part = 30,
+};
+
+// For each of its tiles: the SM's work on one step.
+static const double packed_steps[PACKED_TILES] = {0.13, 0.24, 0.19, 0.34, 0.32, 0.58, 0.86};
+
+// A packed weight without tensor cores. A step is 32 of k.
+static const struct {
+    double launch, latency;
+    double value, row; // a block's work on a step: to widen, and for each row of A
+} unpacking = {
+    .launch = 4,
+    .latency = 0.6,
+    .value = 0.05,
+    .row = 0.015,
 };
 
 // cuBLASLt on aligned operands; and what misalignment multiplies its arithmetic and its loads by.

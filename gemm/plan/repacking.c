@@ -45,6 +45,18 @@ static void list_for_tma(struct plan *plan, const struct product *product)
     add_multiply(plan);
 }
 
+// The `packed` kernel reads A as the `tma` kernel does, but only along k.
+static void list_for_packed(struct plan *plan, const struct product *product)
+{
+    const struct view *a = &product->a;
+    if (product->options.packing.reordered)
+        add(plan, STEP_REORDER, OPERAND_A, a->dtype, VIEW_ROW_MAJOR);
+    else if (view_alignment(a) < plan->alignment || view_layout(a) != VIEW_ROW_MAJOR ||
+             !tma_takes_strides(a))
+        add(plan, STEP_COPY, OPERAND_A, a->dtype, VIEW_ROW_MAJOR);
+    add_multiply(plan);
+}
+
 // The kernel sees complex values as pairs of real ones, which it can only scale and add alike.
 static bool slices_take_epilogue(const struct product *product)
 {
@@ -137,6 +149,8 @@ void repacking_list_steps(struct plan *plan, const struct product *product,
     plan->rounding = (struct rounding){0};
     if (plan->alignment == 0)
         add_multiply(plan);
+    else if (packing_is_present(&product->options.packing))
+        list_for_packed(plan, product);
     else if (route_without_repack(plan->route) == GEMMD_ROUTE_TMA)
         list_for_tma(plan, product);
     else

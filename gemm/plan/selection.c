@@ -24,7 +24,8 @@ static bool tma_can_select(const struct product *scores, unsigned k,
 {
     gemmd_route route = route_without_repack(scores->options.route);
     return k <= TMA_MOST_SELECTED && scores->d.batch == 1 && dtype_is_half(scores->a.dtype) &&
-           product_reads(scores, OPERAND_A) && plan_candidates_has_tma(scores, device) &&
+           !packing_is_present(&scores->options.packing) && product_reads(scores, OPERAND_A) &&
+           plan_candidates_has_tma(scores, device) &&
            (route == GEMMD_ROUTE_AUTO || route == GEMMD_ROUTE_TMA);
 }
 

@@ -32,8 +32,10 @@ class WarpSums
     using B = PanelLoader<TileIndex, tile.n, BKMajor>;
 
     __device__ WarpSums(uint32_t a_panel, uint32_t b_panel)
-        : a_start(kept(a_panel + A::element_offset(row(), layer() * deep * 16) + A::lane_offset())),
-          b_start(kept(b_panel + B::element_offset(col(), layer() * deep * 16) + B::lane_offset()))
+        : a_start(kept(a_panel + A::element_offset(row(), layer() * deep * 16) +
+                       A::lane_offset(false))),
+          b_start(
+              kept(b_panel + B::element_offset(col(), layer() * deep * 16) + B::lane_offset(true)))
     {
     }
 
@@ -307,7 +309,7 @@ launch_status padded_launch(const launch_context *context, const kernel_product 
     uint64_t steps = launch_tiles(product->k, tile.k);
     uint64_t tiles = grid_blocks(*product, tile.m, tile.n);
     if (steps == 0 || steps > INT32_MAX ||
-        (options.splits > 1 && !padded_can_split(tile, tiles, options.splits)))
+        (options.splits > 1 && options.splits > padded_most_splits(tile, tiles)))
         return cudaErrorInvalidValue;
 
     // Rounding the parts up may leave fewer of them, but never an empty one.

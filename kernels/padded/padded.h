@@ -5,8 +5,8 @@
 #include "kernels/kernel_product.h"
 
 enum {
-    PADDED_TILES = 5,
-    PADDED_ALL_TILES = 7, // with those that stand in for them where shared memory is short
+    PADDED_TILES = 6,
+    PADDED_ALL_TILES = 8, // with those that stand in for them where shared memory is short
     PADDED_PADDING = 16,  // bytes; docs/kernels.md has the measurements
 };
 
@@ -25,6 +25,7 @@ KERNEL_ARITHMETIC struct padded_tile padded_tile_at(unsigned index)
         {32, 64, 128, 1, 2, 4, 4, PADDED_PADDING},  // small
         {64, 64, 128, 2, 2, 2, 3, PADDED_PADDING},  // two to an SM
         {64, 128, 128, 1, 4, 2, 3, PADDED_PADDING}, // the least shared-memory traffic
+        {16, 128, 128, 1, 2, 4, 4, PADDED_PADDING}, // skinny and wide, with a k-major B
         {32, 64, 128, 1, 2, 4, 3, PADDED_PADDING},  // these two fit 99 KiB
         {64, 128, 64, 1, 4, 2, 3, PADDED_PADDING},
     };
@@ -90,11 +91,9 @@ KERNEL_ARITHMETIC unsigned padded_shared_size(struct padded_tile tile, bool a_k_
     return stages > sums ? stages : sums;
 }
 
-// Split-K gives each tile of D a counter, and each block a slot in the workspace.
-KERNEL_ARITHMETIC bool padded_can_split(struct padded_tile tile, uint64_t tiles, unsigned splits)
+KERNEL_ARITHMETIC unsigned padded_most_splits(struct padded_tile tile, uint64_t tiles)
 {
-    return tiles <= LAUNCH_COUNTERS &&
-           tiles * splits * tile.m * tile.n * sizeof(float) <= LAUNCH_WORKSPACE_SIZE;
+    return launch_most_splits(tiles, 1, tile.m * tile.n);
 }
 
 struct padded_options {

@@ -117,9 +117,11 @@ class PanelLoader
     }
 
     // Of what this lane gives to fragment_load, from the fragment's first element.
-    static __device__ unsigned lane_offset()
+    static __device__ unsigned lane_offset(bool is_second)
     {
-        return element_offset(lane() / 8 % 2 * 8, lane() / 16 * 8) + offset_of(lane() % 8, 0);
+        unsigned inner = lane() / 8 % 2 * 8, outer = lane() / 16 * 8;
+        return (is_second ? element_offset(outer, inner) : element_offset(inner, outer)) +
+               offset_of(lane() % 8, 0);
     }
 
   private:

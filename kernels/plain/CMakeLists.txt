@@ -1,1 +1,1 @@
-gemmd_kernels(kernels_plain finish.cu fma.cu thin.cu)
+gemmd_kernels(kernels_plain finish.cu fma.cu thin.cu unpack.cu)

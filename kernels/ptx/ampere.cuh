@@ -31,6 +31,16 @@ __device__ inline uint4 shared_load(uint32_t from)
     return chunk;
 }
 
+__device__ inline uint2 shared_load_pair(uint32_t from)
+{
+    uint2 pair;
+    asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(pair.x), "=r"(pair.y)
+                 : "r"(from)
+                 : "memory");
+    return pair;
+}
+
 // Not a plain store: the compiler of CUDA 13.0 never ends on one of the sums of a wgmma.
 __device__ inline void shared_store_pair(uint32_t to, float first, float second)
 {
@@ -44,6 +54,18 @@ __device__ inline void shared_store(uint32_t to, uint4 chunk)
                  : "memory");
 }
 
+// Of what is not needed again. Unless it is `wanted`, the chunk is anything.
+__device__ inline uint4 global_load_once_if(bool wanted, uint64_t from)
+{
+    uint4 chunk;
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0;\n"
+                 "@wanted ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+                 : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+                 : "l"(from), "r"(int(wanted))
+                 : "memory");
+    return chunk;
+}
+
 // Without a branch, which would keep the work before it from overlapping with its neighbours'.
 __device__ inline void global_store_if(bool wanted, uint64_t to, uint4 chunk)
 {
@@ -51,6 +73,12 @@ __device__ inline void global_store_if(bool wanted, uint64_t to, uint4 chunk)
                  "@wanted st.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(to),
                  "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w), "r"(int(wanted))
                  : "memory");
+}
+
+// To the L2, which sees every write. So it may come before dependency_wait.
+__device__ inline void global_prefetch(uint64_t address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // Starts to copy an aligned 16-byte chunk, if it is `wanted`. It goes through the L1, where a
@@ -70,6 +98,13 @@ __device__ inline void async_copy_part(uint32_t to, uint64_t from, unsigned byte
                  : "memory");
 }
 
+// The same for four bytes. The 256 around them come to the L2.
+__device__ inline void async_copy_word(uint32_t to, uint64_t from)
+{
+    asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 4;" ::"r"(to), "l"(from)
+                 : "memory");
+}
+
 __device__ inline void async_commit()
 {
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -83,7 +118,8 @@ __device__ void async_wait()
 }
 
 // 16 rows by 16 steps of k, spread over a warp in quarters: rows 0-7 and 8-15 of the first eight
-// steps, then of the last eight.
+// steps, then of the last eight. In a product's second operand the middle two change places, since
+// the instruction wants both quarters of eight rows in neighbouring registers.
 struct Fragment {
     uint32_t quarters[4];
 };
@@ -112,7 +148,7 @@ __device__ Fragment fragment_load(uint32_t line)
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
         : "r"(a.quarters[0]), "r"(a.quarters[1]), "r"(a.quarters[2]), "r"(a.quarters[3]),          \
-          "r"(b.quarters[half]), "r"(b.quarters[half + 2]))
+          "r"(b.quarters[2 * half]), "r"(b.quarters[2 * half + 1]))
 
 // Adds `a` times one half of the rows of `b` to 16×8 sums. Of those, sums[i] is in row
 // lane / 4 + i / 2 * 8 and column lane % 4 * 2 + i % 2.

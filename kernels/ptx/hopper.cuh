@@ -99,6 +99,17 @@ __device__ inline void warpgroup_sync(unsigned warpgroup)
     asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
+// One of two warpgroups waits for the other's signal to it. These use warpgroup_sync's barriers.
+__device__ inline void pair_wait(unsigned warpgroup)
+{
+    asm volatile("bar.sync %0, 256;" ::"r"(warpgroup + 1) : "memory");
+}
+
+__device__ inline void pair_signal(unsigned warpgroup)
+{
+    asm volatile("bar.arrive %0, 256;" ::"r"(warpgroup + 1) : "memory");
+}
+
 template <unsigned Count>
 __device__ void registers_shrink()
 {

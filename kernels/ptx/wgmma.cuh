@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+#include "ampere.cuh"
+
 // Describes a panel of 128-byte swizzled lines. The tensor cores read it in groups of eight lines
 // and, if it is not k-major, in boxes of 64 rows that lie `box_pitch` bytes apart. Only the low
 // word varies, so only that is kept and advanced.
@@ -86,14 +88,18 @@ __device__ void wgmma_declare([[maybe_unused]] float (&sums)[Count])
 #define SUMS_64 SUMS_32, SIXTEEN(32), SIXTEEN(48)
 #define SUMS_96 SUMS_64, SIXTEEN(64), SIXTEEN(80)
 #define SUMS_128 SUMS_96, SIXTEEN(96), SIXTEEN(112)
-#define WGMMA_OF(type, shape, count, descriptors, keep, transposes) \
+#define WGMMA_OF(type, shape, count, inputs, keep, transposes, ...) \
     asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " keep ", 0;\n" \
                  "wgmma.mma_async.sync.aligned." shape ".f32." type "." type \
-                 " {" NAMES_##count "}, " descriptors ", keep, 1, 1, " transposes "; }" \
-                 : SUMS_##count \
-                 : "l"(a.whole()), "l"(b.whole()), "r"(int(add)), "n"(int(!AKMajor)), "n"(int(!BKMajor)))
-#define WGMMA(...) \
+                 " {" NAMES_##count "}, " inputs ", keep, 1, 1, " transposes "; }" \
+                 : SUMS_##count : __VA_ARGS__)
+#define WGMMA_EITHER(...) \
     if constexpr (Bf16) WGMMA_OF("bf16", __VA_ARGS__); else WGMMA_OF("f16", __VA_ARGS__)
+#define WGMMA(...) WGMMA_EITHER(__VA_ARGS__, \
+    "l"(a.whole()), "l"(b.whole()), "r"(int(add)), "n"(int(!AKMajor)), "n"(int(!BKMajor)))
+#define WGMMA_HELD(...) WGMMA_EITHER(__VA_ARGS__, "0", \
+    "r"(a.quarters[0]), "r"(a.quarters[1]), "r"(a.quarters[2]), "r"(a.quarters[3]), \
+    "l"(b.whole()), "r"(int(add)))
 // clang-format on
 
 // Unless `add`, the product replaces the sums.
@@ -109,5 +115,25 @@ __device__ void wgmma(float (&sums)[Count], Descriptor a, Descriptor b, bool add
     } else {
         static_assert(Count == 128);
         WGMMA("m64n256k16", 128, "%128, %129", "%130", "%131, %132");
+    }
+}
+
+// Keeps the making of a fragment before the wgmma_begin that follows.
+__device__ inline void wgmma_hold(Fragment &fragment)
+{
+#pragma unroll
+    for (uint32_t &quarter : fragment.quarters)
+        asm volatile("" : "+r"(quarter)::"memory");
+}
+
+// The same with each warp's 16 rows of A in registers, and a k-major B.
+template <bool Bf16, unsigned Count>
+__device__ void wgmma(float (&sums)[Count], const Fragment &a, Descriptor b, bool add)
+{
+    if constexpr (Count == 32) {
+        WGMMA_HELD("m64n64k16", 32, "{%32, %33, %34, %35}, %36", "%37");
+    } else {
+        static_assert(Count == 64);
+        WGMMA_HELD("m64n128k16", 64, "{%64, %65, %66, %67}, %68", "%69");
     }
 }

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cudaTypedefs.h>
 #include <utility>
 
 #include "kernels/grid.cuh"
+#include "kernels/tensor_map.cuh"
 #include "ptx/ordering.cuh"
 #include "tma_consumer.cuh"
 #include "tma_producer.cuh"
@@ -114,24 +114,11 @@ constexpr auto list_kernels(std::integer_sequence<unsigned, Index...>)
 
 const auto kernels = list_kernels(std::make_integer_sequence<unsigned, MODES * TMA_TILES>());
 
-PFN_cuTensorMapEncodeTiled_v12000 encode_tiled;
-
-// Maps an operand of `rows` by `k`, whose type matters to TMA only for its size.
 bool encode(CUtensorMap *map, const kernel_input &input, uint64_t batch, uint64_t rows, uint64_t k,
             tma_box box)
 {
-    cuuint64_t extents[3] = {input.k_major ? k : rows, input.k_major ? rows : k,
-                             input.batch_stride == 0 ? 1 : batch};
-    const cuuint64_t unused =
-        TMA_LINE; // the stride of an extent of 1, which is checked all the same
-    cuuint64_t strides[2] = {extents[1] > 1 ? 2 * input.pitch : unused,
-                             extents[2] > 1 ? 2 * input.batch_stride : unused};
-    cuuint32_t sides[3] = {box.width, box.lines, 1};
-    cuuint32_t every_element[3] = {1, 1, 1};
-    return encode_tiled(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, (void *)input.address, extents,
-                        strides, sides, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+    return tensor_map_encode(map, tensor_lines_of(input, batch, rows, k), box.width, box.lines,
+                             CU_TENSOR_MAP_SWIZZLE_128B);
 }
 
 bool encode_maps(Work *work)
@@ -176,8 +163,7 @@ cudaError_t launch(const launch_context *context, Work *work, Mode mode)
 
 launch_status tma_prepare(void)
 {
-    cudaError_t status = cudaGetDriverEntryPointByVersion(
-        "cuTensorMapEncodeTiled", (void **)&encode_tiled, 12000, cudaEnableDefault, nullptr);
+    cudaError_t status = cudaSuccess;
     for (unsigned i = 0; i < kernels.size() && status == cudaSuccess; i++) {
         if (kernels[i])
             status = grid_prepare(kernels[i], shared_size(i / MODES, Mode(i % MODES)));

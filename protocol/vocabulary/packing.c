@@ -93,34 +93,19 @@ struct view packing_values(const struct packing *packing, const struct view *rec
                        VIEW_ROW_MAJOR);
 }
 
-// A tensor core takes a row from four threads, each of which holds one pair of every eight
-// elements. So a line has a quarter for each, which it can load at once.
-static uint64_t byte_of(uint64_t position)
-{
-    uint64_t thread = position / 2 % 4, pair = position / 8 % 8;
-    return position / 64 * 64 + 16 * thread + 2 * pair + position % 2;
-}
-
-// The two of a pair are 16 bits apart, so that one mask puts both into their mantissas.
-static uint64_t nibble_of(uint64_t position)
-{
-    uint64_t thread = position / 2 % 4, word = position / 32 % 4, pair = position / 8 % 4;
-    return position / 128 * 128 + 32 * thread + 8 * word + pair + 4 * (position % 2);
-}
-
 // Unrolled, every place is a constant.
 static void store_line(bool is_int4, uint8_t *restrict line, const uint8_t *restrict codes)
 {
     if (!is_int4) {
 #pragma GCC unroll 64
         for (unsigned position = 0; position < PACKING_LINE; position++)
-            line[byte_of(position)] = codes[position];
+            line[packing_byte_of(position)] = codes[position];
         return;
     }
     uint8_t nibbles[2 * PACKING_LINE];
 #pragma GCC unroll 128
     for (unsigned position = 0; position < 2 * PACKING_LINE; position++)
-        nibbles[nibble_of(position)] = codes[position];
+        nibbles[packing_nibble_of(position)] = codes[position];
     for (size_t i = 0; i < PACKING_LINE; i++)
         line[i] = (uint8_t)(nibbles[2 * i] | nibbles[2 * i + 1] << 4);
 }
@@ -165,11 +150,11 @@ static void widen_run(const struct packing *packing, const struct packing_record
         uint64_t position = position_of(packing, records, col + i), group = position >> group_shift;
         memcpy(&scales[i], record + layout->scales + group * sizeof *scales, sizeof *scales);
         if (packing->type == GEMMD_PACKED_INT4) {
-            uint64_t nibble = nibble_of(position);
+            uint64_t nibble = packing_nibble_of(position);
             codes[i] = record[nibble / 2] >> nibble % 2 * 4 & 15;
             zeros[i] = record[layout->zeros + group];
         } else {
-            codes[i] = record[byte_of(position)];
+            codes[i] = record[packing_byte_of(position)];
         }
     }
     element_convert(values, GEMMD_F32, codes,

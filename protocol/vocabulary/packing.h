@@ -18,6 +18,12 @@
 
 #define PACKING_LARGEST_VALUE (FLT_MAX / 2) // to quantise, so that the nearest one is finite
 
+#ifdef __CUDACC__
+#define PACKING_ARITHMETIC __host__ __device__ constexpr
+#else
+#define PACKING_ARITHMETIC static inline
+#endif
+
 enum {
     PACKING_BLOCK = 128, // rows and columns
     PACKING_LINE = 64,   // bytes of codes, within which they are shuffled
@@ -46,6 +52,21 @@ struct packing_text {
 static inline bool packing_is_present(const struct packing *packing)
 {
     return packing->type != GEMMD_PACKING_NONE;
+}
+
+// A tensor core takes a row from four threads, each of which holds one pair of every eight
+// elements. So a line has a quarter for each, which it can load at once.
+PACKING_ARITHMETIC uint64_t packing_byte_of(uint64_t position)
+{
+    uint64_t thread = position / 2 % 4, pair = position / 8 % 8;
+    return position / 64 * 64 + 16 * thread + 2 * pair + position % 2;
+}
+
+// The two of a pair are 16 bits apart, so that one mask puts both into their mantissas.
+PACKING_ARITHMETIC uint64_t packing_nibble_of(uint64_t position)
+{
+    uint64_t thread = position / 2 % 4, word = position / 32 % 4, pair = position / 8 % 4;
+    return position / 128 * 128 + 32 * thread + 8 * word + pair + 4 * (position % 2);
 }
 
 const char *packing_name(gemmd_packing type);

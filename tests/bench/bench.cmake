@@ -18,7 +18,7 @@ add_custom_command(OUTPUT rates/plan_cost.c rates/plan_rates.h
   VERBATIM)
 add_library(plan-model MODULE)
 gemmd_test_target(plan-model SOURCES rates/model.c ${CMAKE_CURRENT_BINARY_DIR}/rates/plan_cost.c
-  LIBRARIES bench-report gemm_plan kernels_padded kernels_plain kernels_tma)
+  LIBRARIES bench-report gemm_plan kernels_packed kernels_padded kernels_plain kernels_tma)
 target_include_directories(plan-model PRIVATE ${planner})
 set_target_properties(plan-model PROPERTIES PREFIX ""
   LIBRARY_OUTPUT_DIRECTORY ${GEMMD_TEST_DIRECTORY})

@@ -43,7 +43,7 @@ def test_a_rate_is_recovered_from_times_that_follow_it_and_the_others_stay(build
     ]
     for shape in shapes:
         line = ctypes.create_string_buffer(shape.encode())
-        model.model_add(line, b"cublaslt", b"", STEP_MULTIPLY, 16, 0, 0, 0, 0)
+        model.model_add(line, b"", b"cublaslt", b"", STEP_MULTIPLY, 16, 0, 0, 0, 0)
     times = (ctypes.c_double * len(shapes))()
     model.model_predict(times)
     lines = ["# device " + " ".join(f"{key}={value}" for key, value in DEVICE.items()), HEADER]

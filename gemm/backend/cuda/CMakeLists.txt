@@ -7,6 +7,7 @@ gemmd_folder(gemm_cuda SHARED
   cuda_library.c
   cuda_memory.c
   cuda_multiply.c
+  cuda_packed.c
   cuda_select.c
   cuda_solver.c
   cuda_stream.c

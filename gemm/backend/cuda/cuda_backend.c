@@ -7,6 +7,7 @@
 #include "copy/repack.h"
 #include "cuda_memory.h"
 #include "cuda_state.h"
+#include "packed/packed.h"
 #include "padded/padded.h"
 #include "plain/finish.h"
 #include "plain/fma.h"
@@ -120,7 +121,8 @@ static bool load_kernels(const struct device_traits *traits, struct error *error
            cuda_check(select_prepare(), action, error) &&
            cuda_check(fma_prepare(), action, error) && cuda_check(thin_prepare(), action, error) &&
            cuda_check(padded_prepare(traits->shared_memory), action, error) &&
-           (traits->capability != 90 || cuda_check(tma_prepare(), action, error));
+           (traits->capability != 90 || (cuda_check(tma_prepare(), action, error) &&
+                                         cuda_check(packed_prepare(), action, error)));
 }
 
 static bool open_library(struct backend *backend, struct error *error)

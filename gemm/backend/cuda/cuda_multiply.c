@@ -1,5 +1,6 @@
 // backend_multiply: a plan carried out, step by step.
 #include "cuda_copy.h"
+#include "cuda_packed.h"
 #include "cuda_select.h"
 #include "cuda_state.h"
 #include "padded/padded.h"
@@ -93,6 +94,9 @@ static launch_status launch_tma(const struct launch_context *context, const stru
 static bool multiply(const struct runner *runner, const struct plan *plan,
                      const struct binding *binding)
 {
+    if (cuda_packed_is_read(&binding->inner))
+        return cuda_check(cuda_packed_multiply(runner->context, plan, binding),
+                          "read a packed matrix", runner->error);
     switch (route_without_repack(plan->route)) {
     case GEMMD_ROUTE_CUBLASLT:
         return cuda_library_multiply(runner->backend->library, runner->context, &binding->inner,
@@ -126,6 +130,7 @@ static bool run_plan(const struct runner *runner, const struct product *product,
             break;
         case STEP_FEED:
         case STEP_SPLIT:
+        case STEP_REORDER:
             break; // the multiply's launch takes them in
         case STEP_MULTIPLY:
             if (!product->options.top_k || plan->scores_size > 0) // else the select takes it in
@@ -177,6 +182,7 @@ bool backend_multiply(struct backend *backend, unsigned stream, const struct pro
             part.operands[operand] =
                 view_batches(&product->operands[operand], first,
                              left < LAUNCH_MAX_BATCH ? left : LAUNCH_MAX_BATCH);
+        part.packed_offset += part.b.start - product->b.start;
         if (!run_or_fall_back(&runner, &part, plan, scratch, route))
             return false;
     }

@@ -10,7 +10,6 @@
 
 // A plan that is predicted to be this many times slower than the best is not worth the time.
 #define HOPELESS 2.0
-#define HOPELESS_IF_PACKED 20.0 // fit.py does not fit those predictions
 
 static void print_row(const struct kernel_case *item, const char *route, const struct plan *plan,
                       double microseconds)
@@ -84,7 +83,7 @@ static bool survey_case(struct rig *rig, const struct kernel_case *item)
     survey_peer(item, is_packed ? &dense : &problem);
     bool are_right = true;
     for (size_t i = 0; i < candidates.count; i++) {
-        if (candidates.plans[i].microseconds < (is_packed ? HOPELESS_IF_PACKED : HOPELESS) * best)
+        if (candidates.plans[i].microseconds < HOPELESS * best)
             are_right &= survey_plan(item, &problem, &candidates.plans[i]);
     }
     fflush(stdout);

@@ -68,15 +68,16 @@ def read_survey(path: Path, model: ctypes.CDLL) -> list[Sample]:
     model.model_set_device(*(int(value) for value in re.findall(r"=(\d+)", first)))
     samples, strangers = [], 0
     for row in csv.DictReader(lines):
-        if row["route"].startswith("peer") or row.get("packing") or not float(row["us"]) > 0:
+        if row["route"].startswith("peer") or not float(row["us"]) > 0:
             continue
         shape = ",".join(row[column] for column in SHAPE)
-        texts = [shape, row["route"], row.get("first_dtype", "")]
+        packing = row.get("packing", "")
+        texts = [shape, packing, row["route"], row.get("first_dtype", "")]
         buffers = [ctypes.create_string_buffer(text.encode()) for text in texts]
         if model.model_add(*buffers, *(int(row[column]) for column in PLAN)):
             dtype = "16-bit" if row["dtype"] in ("f16", "bf16") else row["dtype"]
-            group = f"{row['route']}, first step {row['first_step']}, {dtype}"
-            samples.append(Sample(shape, group, float(row["us"])))
+            group = f"{row['route']}, first step {row['first_step']}, {packing[:4] or dtype}"
+            samples.append(Sample(f"{shape} {packing}", group, float(row["us"])))
         else:
             strangers += 1
     if strangers:

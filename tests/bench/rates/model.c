@@ -2,6 +2,7 @@
 // plan_rates.h whose rates are exported variables, so the script needs to know no formula.
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "bench/shape.h"
 #include "plan/plan_candidates.h"
@@ -32,15 +33,31 @@ EXPORTED void model_set_device(unsigned capability, unsigned processors, unsigne
     device.library_version = library_version;
 }
 
+// The packing that packing_describe gives these words for, or none.
+static struct packing packing_described(const char *words, uint64_t cols)
+{
+    const struct packing forms[] = {
+        {.group = 0}, {.group = 32}, {.group = 64}, {.group = 128}, {.group = 128, .blocks = true}};
+    for (gemmd_packing type = GEMMD_PACKED_INT4; type <= GEMMD_PACKED_FP8; type++) {
+        for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
+            struct packing packing = {cols, type, forms[i].group, forms[i].blocks, false};
+            if (strcmp(words, packing_describe(&packing).text) == 0)
+                return packing;
+        }
+    }
+    return (struct packing){0};
+}
+
 // `shape` is a line of a list of shapes. False unless exactly one of its candidates fits the rest.
-EXPORTED bool model_add(char *shape_line, const char *route, const char *first_dtype,
-                        unsigned first_step, unsigned alignment, unsigned tile, unsigned splits,
-                        unsigned cluster, unsigned phases)
+EXPORTED bool model_add(char *shape_line, const char *packing, const char *route,
+                        const char *first_dtype, unsigned first_step, unsigned alignment,
+                        unsigned tile, unsigned splits, unsigned cluster, unsigned phases)
 {
     struct shape shape = {0};
     if (shape_parse(shape_line, &shape))
         return false;
     struct sample sample = {.product = shape_product(&shape)};
+    sample.product.options.packing = packing_described(packing, shape.k);
     struct plan_candidates candidates;
     plan_candidates_list(&candidates, &sample.product, &device);
     unsigned matches = 0;

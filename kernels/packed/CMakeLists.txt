@@ -1,0 +1,5 @@
+gemmd_kernels(kernels_packed packed.cu)
+target_link_libraries(kernels_packed INTERFACE kernels_tma)
+if(GEMMD_CUDA)
+  set_target_properties(kernels_packed_code PROPERTIES CUDA_ARCHITECTURES 90a-real)
+endif()

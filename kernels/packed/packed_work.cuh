@@ -1,0 +1,81 @@
+// What the producer and the consumers of the `packed` kernel share: the launch's arguments, and the
+// ring of stages.
+#pragma once
+
+#include "packed.h"
+#include "ptx/ampere.cuh"
+#include "ptx/hopper.cuh"
+#include "ptx/ordering.cuh"
+
+struct PackedWork {
+    CUtensorMap a, codes;
+    kernel_product product;
+    kernel_weight weight; // its records begin with B's first row
+    packed_shared layout;
+    tma_schedule schedule;
+    unsigned first_step, overhang; // B begins so many columns into that step of the weight
+    unsigned splits, split_steps;
+    float4 *slots;
+    uint32_t *counters;
+};
+
+// One block's work on one tile.
+struct Share {
+    unsigned tile_number, split;
+    unsigned batch, row, col;
+    unsigned step, end;
+
+    __device__ Share(const PackedWork &work, packed_tile tile, unsigned index)
+        : tile_number(index / work.splits), split(index % work.splits),
+          step(split * work.split_steps), end(min(step + work.split_steps, work.schedule.steps))
+    {
+        tma_unit unit = tma_unit_at(work.schedule, {0, 1, 1}, tile_number);
+        batch = unit.batch;
+        row = unit.down * tile.m;
+        col = unit.across * tile.n;
+    }
+};
+
+class PackedRing
+{
+  public:
+    __device__ PackedRing(const packed_shared &layout, uint32_t shared)
+        : layout(layout), shared(shared)
+    {
+    }
+
+    __device__ uint32_t stage() const
+    {
+        return shared + index * layout.stage_size;
+    }
+
+    __device__ uint32_t groups(unsigned warp) const
+    {
+        return shared + layout.groups + warp * PACKED_BATCHES * PACKED_BATCH_SIZE;
+    }
+
+    __device__ uint32_t full() const
+    {
+        return shared + layout.barriers + 16 * index;
+    }
+
+    __device__ uint32_t empty() const
+    {
+        return full() + 8;
+    }
+
+    __device__ void advance()
+    {
+        if (++index == layout.stages) {
+            index = 0;
+            lap ^= 1;
+        }
+    }
+
+    unsigned lap = 0; // its parity
+
+  private:
+    const packed_shared &layout;
+    uint32_t shared;
+    unsigned index = 0;
+};
