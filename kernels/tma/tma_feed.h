@@ -10,9 +10,10 @@
 
 enum {
     TMA_CELL = 256,       // elements along each side: a line of it is a chunk for each lane
-    TMA_PATCH_LINES = 13, // the most that a warp holds without spilling
-    TMA_CELL_PATCHES = (TMA_CELL + TMA_PATCH_LINES - 1) / TMA_PATCH_LINES,
-    TMA_MAX_FED_PITCH = 1 << 26, // offsets within a patch have 32 bits
+    TMA_PATCH_LINES = 16, // the most that a warp holds without spilling
+    TMA_PATCH_GAP = 8,    // from one to the next: lines that lie so far apart are misaligned alike
+    TMA_CELL_PATCHES = TMA_CELL / TMA_PATCH_LINES,
+    TMA_MAX_FED_PITCH = 1 << 23, // offsets within a patch have 32 bits
     TMA_MAX_CELLS = LAUNCH_COUNTERS - 2,
 };
 

@@ -2,7 +2,6 @@
 // tma_feed.h.
 #pragma once
 
-#include "kernels/window.cuh"
 #include "tma_ring.cuh"
 
 // Where the counters are: of patches claimed, of warps that need the counters no more, of each
@@ -15,11 +14,10 @@ __device__ inline uint32_t *cell_counter(const Work &work, tma_cell cell)
 }
 
 // One warp's copy of a patch. Making it starts the loads, and `store` waits for them. A patch that
-// would reach past its matrix moves back instead. It then writes some values a second time, as the
-// last of each cell does.
+// would reach past the end of its lines moves back instead, and writes some values a second time.
 //
 // A misaligned line overlaps one chunk more than there are lanes. Lane i loads that of line i, and
-// also that line's first, which no other lane needs: so one shuffle gives each lane the next chunk.
+// also that line's first, which no other lane needs: so shuffles give each lane the next chunk.
 class Patch
 {
   public:
@@ -31,45 +29,54 @@ class Patch
         unsigned k = cell.depth * TMA_CELL;
         unsigned rows = is_b ? work.product.n : work.product.m, depth = work.product.k;
         unsigned length = from.k_major ? depth : rows;
-        unsigned line = min((from.k_major ? row : k) + index * TMA_PATCH_LINES,
-                            (from.k_major ? rows : depth) - TMA_PATCH_LINES);
+        unsigned line = (from.k_major ? row : k) + index % TMA_PATCH_GAP +
+                        index / TMA_PATCH_GAP * TMA_PATCH_GAP * TMA_PATCH_LINES;
         unsigned element = min(from.k_major ? k : row, (length + 7) / 8 * 8 - TMA_CELL);
+        lines = int((from.k_major ? rows : depth) + TMA_PATCH_GAP - 1 - line) / TMA_PATCH_GAP;
 
         target = to.address + 2 * (line * to.pitch + element);
-        target_pitch = 2 * to.pitch;
+        target_pitch = 2 * TMA_PATCH_GAP * to.pitch;
         uint64_t source = from.address + 2 * (line * from.pitch + element);
         shift = source % LAUNCH_CHUNK;
-        pitch = 2 * from.pitch;
-        auto load = [&](unsigned i, unsigned offset) {
-            offset += (shift + i * pitch) & ~(LAUNCH_CHUNK - 1);
-            return __ldcs((const uint4 *)(source - shift + offset));
-        };
+        unsigned pitch = 2 * TMA_PATCH_GAP * from.pitch;
 #pragma unroll
-        for (unsigned i = 0; i < TMA_PATCH_LINES; i++)
-            chunks[i] = load(i, offset_in(i));
-        unsigned own = lane % TMA_PATCH_LINES;
-        unsigned end = (shift + own * pitch) % LAUNCH_CHUNK + 2 * min(length - element, TMA_CELL);
-        last = load(own, 2 * TMA_CELL - (end > 2 * TMA_CELL ? 0 : LAUNCH_CHUNK));
+        for (int i = 0; i < TMA_PATCH_LINES; i++)
+            chunks[i] = global_load_once_if(i < lines, source - shift + (i * pitch + offset_in(i)));
+        bool spills = shift + 2 * min(length - element, TMA_CELL) > 2 * TMA_CELL;
+        last = global_load_once_if(spills && int(lane) < min(lines, TMA_PATCH_LINES),
+                                   source - shift + (lane * pitch + 2 * TMA_CELL));
     }
 
-    // What follows the end of a line in its last chunk lands in padding, which TMA never loads.
     __device__ void store()
     {
         lane = lane_anew();
-#pragma unroll
-        for (unsigned i = 0; i < TMA_PATCH_LINES; i++) {
-            auto next = [&](uint32_t own, uint32_t beyond) {
-                return __shfl_sync(~0U, lane == i ? beyond : own, lane + 1);
-            };
-            uint4 low = chunks[i];
-            uint4 high = {next(low.x, last.x), next(low.y, last.y), next(low.z, last.z),
-                          next(low.w, last.w)};
-            __stwb((uint4 *)(target + (i * target_pitch + offset_in(i))),
-                   window_realign(low, high, (shift + i * pitch) % LAUNCH_CHUNK));
-        }
+        if (shift < 8)
+            shift < 4 ? store_from<0>() : store_from<1>();
+        else
+            shift < 12 ? store_from<2>() : store_from<3>();
     }
 
   private:
+    // The lines begin in that word of their first chunks. What follows the end of a line in its
+    // last chunk lands in padding, which TMA never loads.
+    template <unsigned Word>
+    __device__ void store_from() const
+    {
+        const uint32_t beyond[4] = {last.x, last.y, last.z, last.w};
+#pragma unroll
+        for (int i = 0; i < TMA_PATCH_LINES; i++) {
+            uint32_t words[8] = {chunks[i].x, chunks[i].y, chunks[i].z, chunks[i].w};
+#pragma unroll
+            for (unsigned j = 0; j <= Word; j++)
+                words[4 + j] = __shfl_sync(~0U, lane == i ? beyond[j] : words[j], lane + 1);
+            auto word = [&](unsigned j) {
+                return __funnelshift_r(words[Word + j], words[Word + j + 1], 8 * shift);
+            };
+            global_store_if(i < lines, target + (i * target_pitch + offset_in(i)),
+                            {word(0), word(1), word(2), word(3)});
+        }
+    }
+
     // Of this lane's chunk.
     __device__ unsigned offset_in(unsigned line) const
     {
@@ -78,7 +85,8 @@ class Patch
 
     uint4 chunks[TMA_PATCH_LINES], last;
     uint64_t target;
-    unsigned lane, shift, pitch, target_pitch;
+    unsigned lane, shift, target_pitch;
+    int lines; // from its first on, that the matrix has
 };
 
 // Copies patches until none is left, which it returns, or until the warp `is_wanted` elsewhere.
