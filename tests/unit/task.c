@@ -1,0 +1,156 @@
+// When tasks get their signals. The test plays the worker: it reads the ring and writes the board.
+#include "devices/task.h"
+
+#include <criterion/criterion.h>
+
+enum {
+    STREAM = STREAM_FIRST_EXPRESS,
+    LONG_COST = 1000,
+    MIDDLE_COST = 50, // two are too much for one signal on an idle stream
+};
+
+static struct task_table table;
+static struct scheduler schedulers[RESOURCE_COUNT];
+static struct waiters waiters;
+static const char sender, other_sender;
+static unsigned completed;
+
+static void set_up(void)
+{
+    waiters_init(&waiters);
+    cr_assert(task_init_table(&table, schedulers, &waiters, &(struct error){0}));
+}
+
+static void tear_down(void)
+{
+    task_destroy_table(&table);
+}
+
+static void on_end(const struct task *task, enum task_outcome outcome)
+{
+    (void)task;
+    completed += outcome == TASK_COMPLETED;
+}
+
+static uint64_t begin(const void *from, double cost)
+{
+    return task_begin(&table, STREAM, from, cost, on_end, NULL)->number;
+}
+
+// The number in the next signal, or 0 if none has been sent.
+static uint64_t take_signal(void)
+{
+    struct command command;
+    if (ring_take(&table.board->steps, &command) == 0)
+        return 0;
+    cr_assert_eq(command.head.kind, COMMAND_SIGNAL);
+    return command.head.number;
+}
+
+static bool flush_wakes_worker(void)
+{
+    atomic_store(&table.board->worker_asleep, true);
+    return task_flush(&table);
+}
+
+static void complete(uint64_t number)
+{
+    table.board->streams[STREAM].completed = number;
+    cr_assert(task_collect(&table));
+}
+
+static uint64_t send_long_task(void)
+{
+    uint64_t number = begin(&sender, LONG_COST);
+    task_flush(&table);
+    cr_assert_eq(take_signal(), number);
+    return number;
+}
+
+TestSuite(task, .init = set_up, .fini = tear_down, .timeout = 60);
+
+Test(task, a_lone_task_is_signalled_at_once)
+{
+    const double costs[] = {0, 1, MIDDLE_COST, LONG_COST};
+    for (size_t i = 0; i < sizeof costs / sizeof *costs; i++) {
+        uint64_t number = begin(&sender, costs[i]);
+        cr_assert(flush_wakes_worker());
+        cr_assert_eq(take_signal(), number);
+        complete(number);
+        cr_assert_not(flush_wakes_worker());
+    }
+}
+
+Test(task, a_task_behind_little_work_is_signalled_at_once)
+{
+    uint64_t first = begin(&sender, MIDDLE_COST), second = begin(&sender, MIDDLE_COST);
+    task_flush(&table);
+    cr_assert_eq(take_signal(), first);
+    cr_assert_eq(take_signal(), second);
+}
+
+Test(task, tasks_behind_enough_work_share_a_signal_that_is_sent_when_it_ends)
+{
+    uint64_t ahead = send_long_task(), last = 0;
+    for (unsigned i = 0; i < 4; i++) {
+        last = begin(&sender, MIDDLE_COST);
+        cr_assert(flush_wakes_worker(), "the steps themselves must not wait");
+        cr_assert_eq(take_signal(), 0);
+    }
+    cr_assert_not(flush_wakes_worker());
+
+    complete(ahead);
+    cr_assert(flush_wakes_worker());
+    cr_assert_eq(take_signal(), last);
+    cr_assert_eq(take_signal(), 0);
+    complete(last);
+    cr_assert_eq(completed, 5);
+    cr_assert_not(flush_wakes_worker());
+}
+
+Test(task, a_group_is_bounded_however_much_is_ahead)
+{
+    send_long_task();
+    uint64_t first = begin(&sender, 300);
+    begin(&sender, 300);
+    task_flush(&table);
+    cr_assert_eq(take_signal(), first);
+    cr_assert_eq(take_signal(), 0);
+}
+
+Test(task, a_held_signal_goes_before_a_task_that_may_not_share_it)
+{
+    send_long_task();
+    uint64_t held = begin(&sender, 1);
+    task_flush(&table);
+    cr_assert_eq(take_signal(), 0);
+
+    uint64_t foreign = begin(&other_sender, 1);
+    cr_assert_eq(take_signal(), held);
+    task_keep_from(&table, foreign);
+    cr_assert_eq(take_signal(), foreign);
+
+    held = begin(&sender, 1);
+    task_begin(&table, STREAM_FIRST_BULK, &sender, 1, on_end, NULL);
+    cr_assert_eq(take_signal(), held);
+}
+
+Test(task, a_task_without_a_sender_is_never_held)
+{
+    send_long_task();
+    uint64_t apart = begin(NULL, 1);
+    task_flush(&table);
+    cr_assert_eq(take_signal(), apart);
+}
+
+Test(task, lost_work_holds_no_signal_back)
+{
+    send_long_task();
+    begin(&sender, 1);
+    task_flush(&table);
+    task_abandon_all(&table);
+
+    uint64_t again = begin(&sender, 1);
+    task_flush(&table);
+    cr_assert_eq(take_signal(), again);
+}
