@@ -90,6 +90,25 @@ Test(every_plan, is_right_when_the_copies_take_several_waves)
     fixture_close(&fixture);
 }
 
+Test(every_plan, is_right_when_it_feeds_few_lines_or_ragged_cells)
+{
+    struct fixture fixture = fixture_open();
+    for (unsigned i = 0; i < PLAN_COVER_FED_TRIALS; i++) {
+        struct trial trial = plan_cover_fed_trial(i);
+        struct trial_data data = trial_data_make(&trial);
+        struct plan_candidates list;
+        plan_candidates_list(&list, &data.product, fixture.device);
+        for (struct plan *plan = list.plans; plan < list.plans + list.count; plan++) {
+            plan_cover_describe(plan);
+            if (plan->steps[0].kind == STEP_FEED)
+                fixture_run(&fixture, &data, plan);
+        }
+        trial_data_free(&data);
+    }
+    cr_expect_eq(fixture.failures, 0, "%u plans gave a wrong result", fixture.failures);
+    fixture_close(&fixture);
+}
+
 Test(every_plan, is_right_on_slices_of_f32_and_c64)
 {
     struct fixture fixture = fixture_open();

@@ -4,9 +4,8 @@
 //     compute-sanitizer --tool memcheck --error-exitcode 1 tests/isolated-kernels [I/N]
 //     compute-sanitizer --tool racecheck --error-exitcode 1 tests/isolated-kernels --compact [I/N]
 //
-// --compact, for racecheck and synccheck, runs only the tiny cases of plan_cover.h and
-// packed_table.h, and shows the time of each. I/N runs part I of N, counted from 1, so that N
-// processes can share the work.
+// --compact, for racecheck and synccheck, runs only the tiny cases of plan_cover.h, and shows the
+// time of each. I/N runs part I of N, counted from 1, so that N processes can share the work.
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
 #include <string.h>
@@ -191,6 +190,23 @@ static void run_candidates(struct tally *tally, const struct trial *trial)
     }
 }
 
+// The first plan that feeds, since all of them read their inputs alike.
+static void run_fed(struct tally *tally, struct trial trial)
+{
+    uint64_t size;
+    struct product product = trial_data_layout(&trial, &size);
+    struct plan_candidates candidates;
+    plan_candidates_list(&candidates, &product, backend_traits(tally->backend));
+    for (struct plan *plan = candidates.plans; plan < candidates.plans + candidates.count; plan++) {
+        if (plan->steps[0].kind != STEP_FEED)
+            continue;
+        plan_cover_describe(plan);
+        if (takes_next_case(tally))
+            run_product(tally, &trial, plan);
+        return;
+    }
+}
+
 static void show_progress(const struct tally *tally, const char *stage)
 {
     printf("%u cases up to %s, %u wrong\n", tally->runs, stage, tally->failures);
@@ -216,6 +232,9 @@ static void run_full(struct tally *tally)
         run_candidates(tally, &trial);
         show_progress(tally, trial.name);
     }
+    for (unsigned i = 0; i < PLAN_COVER_FED_TRIALS; i += 3)
+        run_fed(tally, plan_cover_fed_trial(i));
+    show_progress(tally, "the fed inputs");
     struct trial_list tiny = packed_table(PACKED_TINY);
     for (size_t i = 0; i < tiny.count; i++)
         run_candidates(tally, &tiny.trials[i]);
@@ -237,39 +256,12 @@ static void run_timed(struct tally *tally, const struct trial *trial, const stru
     printf("%.2f s\n", seconds_now() - start);
 }
 
-static bool are_alike(const struct plan *one, const struct plan *other)
-{
-    return one->route == other->route && one->steps[0].kind == other->steps[0].kind &&
-           one->tile == other->tile && (one->splits > 1) == (other->splits > 1);
-}
-
-static void run_unlike_candidates(struct tally *tally, const struct trial *trial)
-{
-    uint64_t size;
-    struct product product = trial_data_layout(trial, &size);
-    struct plan_candidates candidates;
-    plan_candidates_list(&candidates, &product, backend_traits(tally->backend));
-    for (struct plan *plan = candidates.plans; plan < candidates.plans + candidates.count; plan++) {
-        const struct plan *first = candidates.plans;
-        while (!are_alike(first, plan))
-            first++;
-        plan_cover_describe(plan);
-        if (first == plan && route_without_repack(plan->route) != GEMMD_ROUTE_CUBLASLT)
-            run_timed(tally, trial, plan);
-    }
-}
-
 static void run_compact(struct tally *tally)
 {
     struct plan_cover *cover = plan_cover_make(backend_traits(tally->backend));
     for (size_t i = 0; i < cover->count; i++)
         run_timed(tally, &cover->cases[i].trial, &cover->cases[i].plan);
     free(cover);
-    struct trial_list tiny = packed_table(PACKED_TINY);
-    for (size_t i = 0; i < tiny.count; i++)
-        run_unlike_candidates(tally, &tiny.trials[i]);
-    free(tiny.trials);
-    run_route(tally, packed_table(PACKED_READ_BACK), GEMMD_ROUTE_AUTO, 5);
     show_progress(tally, "the end");
 }
 

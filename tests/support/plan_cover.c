@@ -2,11 +2,14 @@
 
 #include <stdlib.h>
 
+#include "packed/packed.h"
+#include "packed/packed_table.h"
 #include "padded/padded.h"
 #include "plain/thin.h"
 #include "plan/binding.h"
 #include "plan/plan_candidates.h"
 #include "tma/tma.h"
+#include "tma/tma_feed.h"
 #include "trial_data.h"
 #include "vocabulary/dtype.h"
 
@@ -42,7 +45,7 @@ enum form {
 };
 
 struct reached {
-    unsigned padded[PADDED_TILES], tma[TMA_TILES];
+    unsigned padded[PADDED_ALL_TILES], tma[TMA_TILES];
     unsigned anywhere;
 };
 
@@ -76,6 +79,32 @@ struct trial plan_cover_trial(unsigned index)
         odd_trial("transposing", GEMMD_BF16, 261, 43, 71, "nt"),
     };
     return trials[index];
+}
+
+struct trial plan_cover_fed_trial(unsigned index)
+{
+    static const char *const layouts[] = {"nt", "nn", "tn", "tt"};
+    static const uint64_t few[] = {1, 2, 5, 7, 8, 9, 11, 12};
+    static const uint64_t ragged[] = {257, 263, 264, 265, 383, 385, 393, 511};
+    const char *layout = layouts[index % 4];
+    unsigned shift = index / 4 % 8, kind = index / 32;
+    uint64_t m = ragged[shift], n = ragged[(shift + 3) % 8], k = ragged[(shift + 5) % 8];
+    // The lines of A, or of B, are few. Those of the other stay long, or it stays aligned.
+    if (kind == 1)
+        *(layout[0] == 'n' ? &m : &k) = few[(shift + index % 4) % 8];
+    if (kind == 2)
+        *(layout[1] == 't' ? &n : &k) = few[(shift + index % 4) % 8];
+    struct trial trial = trial_make("fed", index % 3 ? GEMMD_BF16 : GEMMD_F16, 1, m, n, k, layout);
+    for (enum operand operand = OPERAND_A; operand <= OPERAND_B; operand++) {
+        struct view *view = &trial.product.operands[operand];
+        enum view_layout order = layout[operand] == 'n' ? VIEW_ROW_MAJOR : VIEW_COLUMN_MAJOR;
+        uint64_t length = order == VIEW_ROW_MAJOR ? view->cols : view->rows;
+        if (length < TMA_CELL)
+            trial_pad(view, order);
+        else // 16 bytes in, even a shift of 0 is copied for the sake of 128
+            trial_place(view, order, 8 + shift, index % 3);
+    }
+    return trial;
 }
 
 void plan_cover_describe(struct plan *plan)
@@ -131,6 +160,22 @@ static unsigned *forms_of_tile(struct reached *reached, const struct plan *plan)
     return is_tma ? &reached->tma[plan->tile] : &reached->padded[plan->tile];
 }
 
+static void add(struct plan_cover *cover, const struct trial *trial, struct plan plan)
+{
+    if (cover->count == PLAN_COVER_MAX_CASES)
+        abort();
+    plan_cover_describe(&plan);
+    cover->cases[cover->count++] = (struct covering_case){*trial, plan};
+}
+
+static void list_candidates(struct plan_candidates *candidates, const struct trial *trial,
+                            const struct device_traits *device)
+{
+    uint64_t size;
+    struct product product = trial_data_layout(trial, &size);
+    plan_candidates_list(candidates, &product, device);
+}
+
 // Adds the first candidate that reaches a wanted form anew. False if there is none.
 static bool add_next(struct plan_cover *cover, struct reached *reached, const struct trial *trial,
                      const struct device_traits *device, unsigned wanted)
@@ -144,15 +189,70 @@ static bool add_next(struct plan_cover *cover, struct reached *reached, const st
         unsigned *of_tile = forms_of_tile(reached, plan);
         if (!(forms & wanted & ~(*of_tile | reached->anywhere)))
             continue;
-        if (cover->count == PLAN_COVER_MAX_CASES)
-            abort();
         *of_tile |= forms & FORMS_OF_A_TILE;
         reached->anywhere |= forms & ~(unsigned)FORMS_OF_A_TILE;
-        plan_cover_describe(plan);
-        cover->cases[cover->count++] = (struct covering_case){*trial, *plan};
+        add(cover, trial, *plan);
         return true;
     }
     return false;
+}
+
+static bool are_alike(const struct plan *one, const struct plan *other)
+{
+    return one->route == other->route && one->steps[0].kind == other->steps[0].kind &&
+           one->tile == other->tile && (one->splits > 1) == (other->splits > 1);
+}
+
+// Every type of code has its own loop in each tile, so each trial gets all its unlike candidates.
+static void add_packed(struct plan_cover *cover, const struct device_traits *device)
+{
+    struct trial_list tiny = packed_table(PACKED_TINY);
+    struct plan_candidates candidates;
+    for (const struct trial *trial = tiny.trials; trial < tiny.trials + tiny.count; trial++) {
+        list_candidates(&candidates, trial, device);
+        for (size_t i = 0; i < candidates.count; i++) {
+            size_t first = 0;
+            while (!are_alike(&candidates.plans[first], &candidates.plans[i]))
+                first++;
+            if (first == i)
+                add(cover, trial, candidates.plans[i]);
+        }
+    }
+    free(tiny.trials);
+}
+
+// A block that goes on to a second tile takes its rings and its warpgroups' turns along.
+static void add_packed_batch(struct plan_cover *cover, const struct device_traits *device)
+{
+    struct trial trial =
+        trial_make("many packed", GEMMD_BF16, device->processors + 2, 2, 9, 40, "nt");
+    trial_pack_b(&trial, (struct packing){40, GEMMD_PACKED_INT4, .group = 64}, 9, 0, 0);
+    struct plan_candidates candidates;
+    list_candidates(&candidates, &trial, device);
+    for (struct plan *plan = candidates.plans; plan < candidates.plans + candidates.count; plan++) {
+        if (plan->route == GEMMD_ROUTE_TMA && packed_tile_at(plan->tile).blocks == 1)
+            add(cover, &trial, *plan);
+    }
+}
+
+// The first of each type, as it lies and reordered.
+static void add_read_backs(struct plan_cover *cover, const struct device_traits *device)
+{
+    struct trial_list list = packed_table(PACKED_READ_BACK);
+    bool has[GEMMD_PACKED_FP8 + 1][2] = {0};
+    for (const struct trial *trial = list.trials; trial < list.trials + list.count; trial++) {
+        const struct packing *packing = &trial->product.options.packing;
+        if (has[packing->type][packing->reordered])
+            continue;
+        has[packing->type][packing->reordered] = true;
+        uint64_t size;
+        struct product product = trial_data_layout(trial, &size);
+        struct plan plan;
+        if (!plan_choose(&product, device, &plan, &(struct error){0}))
+            abort();
+        add(cover, trial, plan);
+    }
+    free(list.trials);
 }
 
 struct plan_cover *plan_cover_make(const struct device_traits *device)
@@ -177,5 +277,8 @@ struct plan_cover *plan_cover_make(const struct device_traits *device)
     struct trial batch =
         trial_make("many matrices", GEMMD_BF16, device->processors + 2, 8, 8, 16, "nt");
     add_next(cover, &reached, &batch, device, FORM_SEVERAL_TILES);
+    add_packed(cover, device);
+    add_packed_batch(cover, device);
+    add_read_backs(cover, device);
     return cover;
 }

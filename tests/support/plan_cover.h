@@ -7,7 +7,8 @@
 
 enum {
     PLAN_COVER_TRIALS = 9,
-    PLAN_COVER_MAX_CASES = 96,
+    PLAN_COVER_FED_TRIALS = 4 * 8 * 3,
+    PLAN_COVER_MAX_CASES = 160,
 };
 
 struct covering_case {
@@ -24,6 +25,10 @@ struct plan_cover {
 struct trial plan_cover_trial(unsigned index);
 // The caller frees it.
 struct plan_cover *plan_cover_make(const struct device_traits *device);
+
+// Products for the tma kernel to feed: in each layout, with each of the eight shifts, inputs of a
+// few lines and inputs whose last cells are ragged both ways.
+struct trial plan_cover_fed_trial(unsigned index);
 
 // Gives a candidate a reason that lists its choices.
 void plan_cover_describe(struct plan *plan);
