@@ -270,7 +270,8 @@ bool task_flush(struct task_table *table)
     bool has_news = table->flushed_number != table->last_number;
     // While the device has enough to do, the sender's next task may yet join the group.
     const struct task_group *group = &table->group;
-    if (!group->sender || ahead_of_group(table) < fmax(GROUP_MICROSECONDS, group->cost)) {
+    if (!group->sender || group->size >= GROUP_TASKS ||
+        ahead_of_group(table) < fmax(GROUP_MICROSECONDS, group->cost)) {
         has_news |= group->size > 0;
         end_group(table);
     }

@@ -91,7 +91,9 @@ double tuning_factor(const struct tuning *tuning, gemmd_route route, unsigned ty
 void tuning_correct(const struct tuning *tuning, const struct product *product,
                     struct plan_candidates *candidates)
 {
-    for (size_t i = 0; tuning && i < candidates->count; i++) {
+    if (!tuning || packing_is_present(&product->options.packing))
+        return;
+    for (size_t i = 0; i < candidates->count; i++) {
         struct plan *plan = &candidates->plans[i];
         plan->microseconds *= tuning_factor(tuning, plan->route, tuning_type(product));
     }

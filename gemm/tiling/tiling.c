@@ -141,8 +141,17 @@ static bool arrange(struct tiling *tiling, uint64_t depth, uint64_t limit)
     return false;
 }
 
+// Against a packed B the scratch holds rows of A, and without it a GPU is a hundred times slower.
+static bool wants_fewer_rows(const struct tiling *tiling, uint64_t limit)
+{
+    const struct packing *packing = &tiling->product.options.packing;
+    bool needs_all_of_k = packing->reordered || !stages_inputs(tiling);
+    return packing_is_present(packing) && needs_all_of_k && tiling->size[DIMENSION_M] > 1 &&
+           tiling->scratch_size - tiling->plan.scores_size > limit / 4;
+}
+
 // Cutting k costs a pass over the partial sums, so k may stay some times longer than m and n.
-static bool shrink(struct tiling *tiling)
+static bool shrink(struct tiling *tiling, uint64_t limit)
 {
     const uint64_t *size = tiling->size;
     enum dimension side = longer_side(tiling);
@@ -150,6 +159,8 @@ static bool shrink(struct tiling *tiling)
                      size[DIMENSION_K] > ROUND_SIZE;
     if (size[DIMENSION_BATCH] > 1)
         halve(tiling, DIMENSION_BATCH);
+    else if (wants_fewer_rows(tiling, limit))
+        halve(tiling, DIMENSION_M);
     else if (can_cut_k && (size[DIMENSION_K] / 16 > size[side] || size[side] <= ROUND_SIZE))
         halve(tiling, DIMENSION_K);
     else if (size[side] > 1)
@@ -172,11 +183,11 @@ static bool fit(struct tiling *tiling, const struct tiling_terms *terms, struct 
         // Rather than make the tiles tiny for the sake of scratch, go without it.
         bool is_small =
             tiling->size[DIMENSION_BATCH] == 1 && tiling->size[longer_side(tiling)] <= ROUND_SIZE;
-        if (is_small && tiling->scratch_size > 0 &&
+        if (is_small && tiling->scratch_size > 0 && !wants_fewer_rows(tiling, limit) &&
             tiling_layout_size_scratch(tiling, terms, 0, error) &&
             arrange(tiling, TIGHT_DEPTH, limit))
             return true;
-    } while (shrink(tiling));
+    } while (shrink(tiling, limit));
     return error_set(error, GEMMD_OUT_OF_MEMORY,
                      "%sone row of a and one column of b, of %" PRIu64
                      " elements each, do not fit the %" PRIu64 " bytes of device memory at hand",

@@ -108,6 +108,14 @@ __global__ __launch_bounds__(reordering_threads) void reorder_kernel(
 
 } // namespace
 
+launch_status unpack_prepare(void)
+{
+    cudaError_t status = grid_prepare(product_kernel, 0);
+    if (status == cudaSuccess)
+        status = grid_prepare(values_kernel, 0);
+    return status == cudaSuccess ? grid_prepare(reorder_kernel, 0) : status;
+}
+
 launch_status unpack_launch_product(const launch_context *context, const kernel_product *product,
                                     const kernel_weight *weight)
 {

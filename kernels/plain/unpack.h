@@ -8,6 +8,8 @@ enum {
     UNPACK_COLS = 8,
 };
 
+KERNEL_LAUNCHER launch_status unpack_prepare(void);
+
 // The product, for an A of any layout and alignment. An element's sum does not depend on its place.
 KERNEL_LAUNCHER launch_status unpack_launch_product(const struct launch_context *context,
                                                     const struct kernel_product *product,

@@ -321,6 +321,23 @@ Test(tiling, a_packed_weight_is_never_staged_and_its_k_is_cut_at_multiples_of_64
     cr_expect_gt(cuts, 0);
 }
 
+Test(tiling, a_packed_product_keeps_its_tensor_cores_in_a_tight_workspace)
+{
+    terms.workspace_size = 16 * MIB;
+    for (unsigned i = 0; i < 4; i++) {
+        struct trial trial = trial_make("tight", GEMMD_BF16, 1, 256, 4096, 65535, "nt");
+        struct packing packing = {
+            .cols = 65535, .type = GEMMD_PACKED_INT4, .group = 128, .reordered = i & 1};
+        trial_pack_b(&trial, packing, 4096, 0, 0);
+        struct product product = product_of(&trial);
+        terms.on_host[OPERAND_A] = terms.on_host[OPERAND_D] = i & 2;
+        struct tiling tiling;
+        struct error error;
+        cr_assert(tiling_cut(&tiling, &product, &terms, &error), "%s", error.message);
+        cr_expect_eq(route_without_repack(tiling.plan.route), GEMMD_ROUTE_TMA, "case %u", i);
+    }
+}
+
 // Strides of 0 let a few bytes stand for any k.
 Test(tiling, no_part_holds_the_device_for_long_however_long_k_is)
 {

@@ -12,6 +12,7 @@
 #include "plain/finish.h"
 #include "plain/fma.h"
 #include "plain/thin.h"
+#include "plain/unpack.h"
 #include "select/select.h"
 #include "tma/tma.h"
 
@@ -120,6 +121,7 @@ static bool load_kernels(const struct device_traits *traits, struct error *error
            cuda_check(finish_prepare(), action, error) &&
            cuda_check(select_prepare(), action, error) &&
            cuda_check(fma_prepare(), action, error) && cuda_check(thin_prepare(), action, error) &&
+           cuda_check(unpack_prepare(), action, error) &&
            cuda_check(padded_prepare(traits->shared_memory), action, error) &&
            (traits->capability != 90 || (cuda_check(tma_prepare(), action, error) &&
                                          cuda_check(packed_prepare(), action, error)));
