@@ -101,3 +101,26 @@ Test(staging, a_job_of_one_request_is_checked_like_any_other)
     product.d.shape[1]--;
     MUST_GIVE(GEMMD_INVALID_ARGUMENT, gemmd_multiply(session.client, &product, NULL));
 }
+
+static long long count_requests(gemmd_client *client, gemmd_view a, gemmd_view b)
+{
+    gemmd_view turned = b;
+    turned.shape[0] = b.shape[1];
+    turned.shape[1] = b.shape[0];
+    turned.strides[0] = b.strides[1];
+    turned.strides[1] = b.strides[0];
+    gemmd_product product =
+        session_product(a, turned, session_matrix(NULL, a.shape[0], b.shape[0], 0));
+    long long before = session_status("jobs", "completed");
+    MUST(gemmd_multiply(client, &product, NULL));
+    cr_assert(session_is_product(a, turned, product.d));
+    return session_status("jobs", "completed") - before;
+}
+
+Test(staging, a_matrix_times_its_own_transpose_is_sent_once)
+{
+    gemmd_client *client = session_connect(4 << 20);
+    gemmd_view a = session_matrix(NULL, 601, 4001, 1), b = session_matrix(NULL, 601, 4001, 2);
+    cr_assert_lt(count_requests(client, a, a), count_requests(client, a, b));
+    gemmd_disconnect(client);
+}

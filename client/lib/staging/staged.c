@@ -92,11 +92,33 @@ static bool send_copy(struct run *run, const struct array *to, const struct arra
     return true;
 }
 
-static bool upload(struct run *run, struct array *array, struct error *error)
+static struct array transposed(struct array array)
 {
-    struct array ordinary = *array;
-    *array = array_in_matrix(array, run->kept);
-    return send_copy(run, array, &ordinary, error);
+    array_transpose(&array);
+    return array;
+}
+
+static bool are_same_elements(const struct array *x, struct array y)
+{
+    return array_is_ordinary(&y) && x->data == y.data && x->dtype == y.dtype && x->rank == y.rank &&
+           memcmp(x->shape, y.shape, sizeof y.shape) == 0 &&
+           memcmp(x->strides, y.strides, sizeof y.strides) == 0;
+}
+
+// Of a matrix and its own transpose, as in a Gram matrix, one copy serves for both.
+static bool upload_kept(struct run *run, struct cut *cut, struct error *error)
+{
+    struct array *kept = &run->spec.operands[cut->kept], ordinary = *kept;
+    struct array *other = &run->spec.operands[cut->kept == OPERAND_A ? OPERAND_B : OPERAND_A];
+    *kept = array_in_matrix(kept, run->kept);
+    if (other->rank > 1 && are_same_elements(&ordinary, transposed(*other))) {
+        bool conjugate = other->conjugate;
+        *other = transposed(*kept);
+        other->conjugate = conjugate;
+        if (!fit_cut(run->staging, &run->spec, false, cut, error))
+            return false;
+    }
+    return send_copy(run, kept, &ordinary, error);
 }
 
 // Without room on the device for the kept operand, it goes with the parts.
@@ -107,7 +129,7 @@ static bool choose_cut(struct run *run, struct cut *cut, struct error *error)
     if (cut->kept == OPERAND_COUNT)
         return true;
     run->kept = allocate_like(run, &run->spec.operands[cut->kept], error);
-    return run->kept ? upload(run, &run->spec.operands[cut->kept], error)
+    return run->kept ? upload_kept(run, cut, error)
                      : fit_cut(run->staging, &run->spec, false, cut, error);
 }
 
