@@ -18,7 +18,7 @@ struct solving {
     struct routine_layout layout;
     struct array operands[ROUTINE_OPERANDS];
     gemmd_buffer *staging;
-    struct crew crew;
+    struct crew *crew;
 };
 
 static bool take_operand(gemmd_client *client, struct solving *solving, unsigned operand,
@@ -141,7 +141,7 @@ static void copy_operands(struct solving *solving, bool inwards)
         const struct array *own = &solving->operands[operand];
         struct array staged = array_packed(
             own, AXIS_ROW, solving->staging->data + solving->layout.operands[operand].offset);
-        struct copying copying = {&solving->crew, inwards ? staged : *own, inwards ? *own : staged};
+        struct copying copying = {solving->crew, inwards ? staged : *own, inwards ? *own : staged};
         if (region == REGION_ALL)
             crew_copy(copying.crew, &copying.to, &copying.from);
         else
@@ -187,8 +187,8 @@ gemmd_code gemmd_solve(gemmd_client *client, const gemmd_problem *problem, int32
         !client_enter_in_order(client, &error))
         return boundary_report(false, &error);
 
-    struct solving solving = {.staging = own.staging ? *own.staging : NULL};
-    crew_init(&solving.crew, client->staging.crew.wanted + 1); // which a product may be using
+    struct solving solving = {.staging = own.staging ? *own.staging : NULL,
+                              .crew = &client->staging.crew};
     bool solved = take_problem(client, &solving, &own, &error) &&
                   make_room(client, &solving, &error) && run(client, &solving, info, &error);
     if (own.staging)
@@ -196,6 +196,5 @@ gemmd_code gemmd_solve(gemmd_client *client, const gemmd_problem *problem, int32
     else
         buffer_free(solving.staging);
     client_leave(client);
-    crew_destroy(&solving.crew);
     return boundary_report(solved, &error);
 }

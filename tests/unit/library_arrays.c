@@ -112,7 +112,7 @@ Test(arrays, a_copy_in_any_two_ranges_moves_each_element_and_nothing_else)
     }
 }
 
-Test(arrays, a_crew_copies_all_that_it_is_given)
+static void *copy_with_crew(void *crew)
 {
     struct array shape = {.dtype = GEMMD_F32, .rank = 2, .shape = {1, 1001, 999}};
     uint32_t *source = malloc(array_bytes(&shape));
@@ -120,21 +120,30 @@ Test(arrays, a_crew_copies_all_that_it_is_given)
     cr_assert(source && target);
     struct array from = array_packed(&shape, AXIS_COL, (char *)source);
     struct array to = array_packed(&shape, AXIS_ROW, (char *)target);
-    struct crew crew;
-    crew_init(&crew, 4);
     for (uint32_t round = 0; round < 5; round++) {
         for (uint32_t i = 0; i < count_of(&from); i++)
             source[i] = i + round;
-        crew_copy(&crew, &to, &from);
+        crew_copy(crew, &to, &from);
         unsigned wrong = 0;
         for (uint32_t i = 0; i < count_of(&from); i++)
             wrong += target[i % 999 * 1001 + i / 999] != i + round;
         cr_assert_eq(wrong, 0);
     }
-    cr_assert_eq(crew.started, 3);
-    crew_destroy(&crew);
     free(source);
     free(target);
+    return NULL;
+}
+
+Test(arrays, a_crew_copies_all_that_two_threads_give_it)
+{
+    struct crew crew;
+    pthread_t other;
+    crew_init(&crew, 4);
+    cr_assert_eq(pthread_create(&other, NULL, copy_with_crew, &crew), 0);
+    copy_with_crew(&crew);
+    pthread_join(other, NULL);
+    cr_assert_eq(crew.started, 3);
+    crew_destroy(&crew);
 }
 
 Test(arrays, a_streamed_copy_is_exact_at_any_alignment)

@@ -34,6 +34,7 @@ void crew_init(struct crew *crew, unsigned threads)
         threads = threads < USUAL_MAX_THREADS ? threads : USUAL_MAX_THREADS;
     }
     *crew = (struct crew){.wanted = (threads < CREW_MAX_THREADS ? threads : CREW_MAX_THREADS) - 1};
+    pthread_mutex_init(&crew->turn, NULL);
     crowd_init(&crew->crowd);
 }
 
@@ -93,6 +94,7 @@ void crew_copy(struct crew *crew, const struct array *to, const struct array *fr
         array_copy_all(to, from);
         return;
     }
+    pthread_mutex_lock(&crew->turn);
     for (; crew->started < helpers && thread_start(&crew->helpers[crew->started], help, crew);
          crew->started++)
         spread(crew->helpers[crew->started], crew->started, crew->wanted);
@@ -107,4 +109,5 @@ void crew_copy(struct crew *crew, const struct array *to, const struct array *fr
     take_shares(crew, offered);
     for (uint32_t finished; (finished = crew->finished) != offered;)
         await_change(&crew->finished, finished, 2 * CROWD_GLANCE_NS);
+    pthread_mutex_unlock(&crew->turn);
 }

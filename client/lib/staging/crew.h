@@ -1,8 +1,8 @@
 // Threads that share large copies, since one core moves a third of what the bus does. They start
-// with the first such copy, and sleep between jobs. One thread at a time gives a crew work.
+// with the first such copy, and sleep between jobs. Threads that give a crew work take turns.
 //
 // The program's own threads may fill every core, as those of a BLAS do that spin between its calls.
-// So no helper needs another to have run: there is no lock, and a late one finds the work done.
+// So no helper needs another to have run: they take no lock, and a late one finds the work done.
 #pragma once
 
 #include <pthread.h>
@@ -15,6 +15,7 @@ enum {
 };
 
 struct crew {
+    pthread_mutex_t turn; // held by the thread whose copy it is
     pthread_t helpers[CREW_MAX_THREADS];
     unsigned wanted, started; // helpers, which the calling thread is not among
     struct crowd crowd;
