@@ -8,6 +8,8 @@
 
 enum {
     IDLE_MS = 10000,
+    MOST_IDLE_MS = 120000,
+    KEPT_BYTES_A_MS = 16 << 10, // of idleness: a hundredth of the rate at which staging is made
     SILENCE_MS = 5000, // after which a daemon is given up, unless GEMMD_TIMEOUT says otherwise
     REST_FACTOR = 20,  // so that a silent daemon costs the program a twentieth of its time at most
     SAMPLE_EXTENT = 4096,
@@ -68,12 +70,19 @@ static void connection_run_errand(void *context)
         connection_close();
 }
 
+// A program that does other work between its large solves should not make their staging each time.
+static unsigned connection_idle_ms(void)
+{
+    uint64_t ms = IDLE_MS + gemmd_buffer_size(connection.staging) / KEPT_BYTES_A_MS;
+    return ms < MOST_IDLE_MS ? (unsigned)ms : MOST_IDLE_MS;
+}
+
 static bool connection_use(gemmd_code (*work)(void *), void *argument, struct error *error)
 {
     struct errand errand = {work, argument, error};
-    return courier_send(
-               &(struct courier_errand){connection_run_errand, &errand, IDLE_MS, connection_close},
-               error) &&
+    return courier_send(&(struct courier_errand){connection_run_errand, &errand, connection_idle_ms,
+                                                 connection_close},
+                        error) &&
            error->code == GEMMD_OK;
 }
 

@@ -53,7 +53,7 @@ static void *courier_serve(void *unused)
             errand = *courier.errand;
             errand.run(errand.context);
             courier_end_errand(0);
-        } while (courier_await_errand(errand.idle_ms));
+        } while (courier_await_errand(errand.idle_ms()));
         errand.leave();
     }
     courier.running = false;

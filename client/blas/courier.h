@@ -9,8 +9,8 @@
 struct courier_errand {
     void (*run)(void *context);
     void *context;
-    // With no further errand for so long, the thread calls `leave` and ends.
-    unsigned idle_ms;
+    // With no further errand for as long as this says, the thread calls `leave` and ends.
+    unsigned (*idle_ms)(void);
     void (*leave)(void);
 };
 

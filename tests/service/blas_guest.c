@@ -168,6 +168,11 @@ Test(blas_guest, its_notice_stays_out_of_a_file_that_has_become_descriptor_2)
     cr_assert_eq(calls(TALLY_NO_DAEMON), 1);
 }
 
+static unsigned idle_briefly(void)
+{
+    return 50;
+}
+
 static void note_leaving(void)
 {
     raise(SIGUSR1); // which must go nowhere
@@ -190,7 +195,8 @@ static void end_before_the_courier(void)
 {
     struct error error;
     REQUIRE(atexit(say_last_words) == 0);
-    REQUIRE(courier_send(&(struct courier_errand){do_nothing, NULL, 50, note_leaving}, &error));
+    REQUIRE(courier_send(&(struct courier_errand){do_nothing, NULL, idle_briefly, note_leaving},
+                         &error));
     pthread_exit(NULL);
 }
 
