@@ -4,6 +4,7 @@ gemmd_folder(blas
   courier.c
   dispatch.c
   exclusion.c
+  experience.c
   host.c
   notice.c
   policy.c

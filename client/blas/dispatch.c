@@ -9,6 +9,7 @@
 
 #include "connection.h"
 #include "exclusion.h"
+#include "experience.h"
 #include "notice.h"
 #include "policy.h"
 #include "product.h"
@@ -24,6 +25,7 @@ enum {
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static struct policy policy;
+static struct experience experience = EXPERIENCE_NONE;
 static struct tally *tally;
 
 static _Thread_local struct dispatch_thread {
@@ -38,6 +40,7 @@ static _Thread_local struct dispatch_thread {
 static void dispatch_reset_in_child(void)
 {
     connection_forget();
+    experience = (struct experience)EXPERIENCE_NONE;
     thread = (struct dispatch_thread){0};
 }
 
@@ -108,11 +111,68 @@ static enum tally_outcome dispatch_judge(const struct solve *solve, double bytes
     return policy_prefers_device(&policy, solve, bytes, device.rate) ? TALLY_OFFLOADED : TALLY_THIN;
 }
 
-static enum tally_outcome dispatch_product(const struct call *call, bool *done)
+static uint64_t dispatch_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+// A call that the policy would keep, and that is timed wherever it runs.
+struct trial {
+    uint64_t start_ns; // 0 if the call is no trial
+    struct solve solve;
+    struct forecast forecast;
+    bool on_device;
+};
+
+// The daemon is asked only once a GPU might win, since a kept call must not wait for it.
+static bool dispatch_try(struct trial *trial, const struct solve *solve, double bytes)
+{
+    // INFINITY until the daemon is asked, and 0 if there is no GPU.
+    static _Atomic double rates[TALLY_TYPES] = {INFINITY, INFINITY, INFINITY, INFINITY};
+    _Atomic double *known = &rates[tally_type(solve->dtype)];
+    double rate = *known;
+    if (rate == 0)
+        return false;
+    struct forecast forecast = policy_forecast(&policy, solve, bytes, rate);
+    bool goes = experience_prefers_device(&experience, solve, forecast);
+    if (goes && isinf(rate)) {
+        struct connection_device device;
+        struct error error;
+        bool has_gpu = connection_describe(solve->dtype, &device, &error) && device.is_gpu;
+        *known = rate = has_gpu ? device.rate : 0;
+        if (!has_gpu)
+            return false;
+        forecast = policy_forecast(&policy, solve, bytes, rate);
+        goes = experience_prefers_device(&experience, solve, forecast);
+    }
+    *trial = (struct trial){dispatch_now_ns(), *solve, forecast, goes};
+    return goes;
+}
+
+static __attribute__((noinline)) void dispatch_end_trial(const struct trial *trial,
+                                                         enum tally_outcome outcome)
+{
+    double us = (double)(dispatch_now_ns() - trial->start_ns) / 1e3;
+    bool failed = trial->on_device && outcome != TALLY_OFFLOADED;
+    experience_note(&experience, &trial->solve, trial->forecast, trial->on_device,
+                    failed ? INFINITY : us);
+}
+
+static enum tally_outcome dispatch_choose(const struct solve *solve, double bytes,
+                                          struct trial *trial)
+{
+    enum tally_outcome outcome = dispatch_judge(solve, bytes);
+    bool overrules = outcome == TALLY_THIN && policy.learns && dispatch_try(trial, solve, bytes);
+    return overrules ? TALLY_OFFLOADED : outcome;
+}
+
+static enum tally_outcome dispatch_product(const struct call *call, struct trial *trial, bool *done)
 {
     if (!call_is_valid(call))
         return TALLY_INVALID;
-    enum tally_outcome outcome = dispatch_judge(&call->solve, product_bytes(call));
+    enum tally_outcome outcome = dispatch_choose(&call->solve, product_bytes(call), trial);
     struct error error;
     *done = outcome == TALLY_OFFLOADED;
     if (*done && !product_offload(call, &error))
@@ -120,14 +180,14 @@ static enum tally_outcome dispatch_product(const struct call *call, bool *done)
     return outcome;
 }
 
-static enum tally_outcome dispatch_solve(const struct call *call, bool *done)
+static enum tally_outcome dispatch_solve(const struct call *call, struct trial *trial, bool *done)
 {
     struct error error;
     enum tally_outcome outcome = solver_screen(call);
     if (outcome == TALLY_OFFLOADED)
-        outcome = dispatch_judge(&call->solve, solver_bytes(call));
+        outcome = dispatch_choose(&call->solve, solver_bytes(call), trial);
     if (outcome == TALLY_OFFLOADED)
-        outcome = solver_offload(call, &error);
+        outcome = solver_offload(call, policy.forced, &error);
     *done = outcome == TALLY_OFFLOADED;
     if (outcome == TALLY_FAILED || outcome == TALLY_NO_ROOM)
         return dispatch_fall_back(outcome, &error);
@@ -137,7 +197,7 @@ static enum tally_outcome dispatch_solve(const struct call *call, bool *done)
 // Unless it sets `done`, the call is still to be made.
 static __attribute__((noinline)) enum tally_outcome
 dispatch_consider(const struct host *host, const struct arguments *arguments, double *flops,
-                  bool *done)
+                  struct trial *trial, bool *done)
 {
     struct interlude interlude = interlude_begin();
     thread.offloading = true;
@@ -145,7 +205,8 @@ dispatch_consider(const struct host *host, const struct arguments *arguments, do
     bool is_product = host->routine == ROUTINE_GEMM || host->routine == ROUTINE_SYRK;
     enum tally_outcome outcome = TALLY_INVALID;
     if (call_read(&call, host, arguments))
-        outcome = is_product ? dispatch_product(&call, done) : dispatch_solve(&call, done);
+        outcome =
+            is_product ? dispatch_product(&call, trial, done) : dispatch_solve(&call, trial, done);
     *flops = outcome == TALLY_INVALID ? 0 : routine_flops(&call.solve);
     thread.offloading = false;
     interlude_end(interlude);
@@ -194,9 +255,7 @@ static unsigned dispatch_weigh(double flops)
 // A clock that stands still during the calls that are counted already.
 static uint64_t dispatch_uncounted_ns(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec - thread.counted_ns;
+    return dispatch_now_ns() - thread.counted_ns;
 }
 
 void dispatch(struct host *host, const struct arguments *arguments)
@@ -218,8 +277,11 @@ void dispatch(struct host *host, const struct arguments *arguments)
     unsigned weight = dispatch_weigh(flops);
     uint64_t start = weight ? dispatch_uncounted_ns() : 0;
     bool done = false;
-    enum tally_outcome outcome =
-        flops < policy.min_flops ? TALLY_SMALL : dispatch_consider(host, arguments, &flops, &done);
+    struct trial trial;
+    trial.start_ns = 0; // and no more, for the smallest calls' sake
+    enum tally_outcome outcome = flops < policy.min_flops
+                                     ? TALLY_SMALL
+                                     : dispatch_consider(host, arguments, &flops, &trial, &done);
 
     struct tally_count *count = NULL;
     if (thread.row) {
@@ -232,6 +294,8 @@ void dispatch(struct host *host, const struct arguments *arguments)
         host_run(host, arguments);
         thread.cblas_output = 0;
     }
+    if (trial.start_ns)
+        dispatch_end_trial(&trial, outcome);
     if (count && weight) {
         int64_t ns = (int64_t)(dispatch_uncounted_ns() - start);
         count->ns += ns > 0 ? (uint64_t)ns * weight : 0;

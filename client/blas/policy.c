@@ -3,6 +3,7 @@
 #include <math.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "notice.h"
 
@@ -32,9 +33,20 @@ static void policy_count_cores(struct policy *policy)
     policy->threads = (unsigned)(threads > 0 && threads < cores ? threads : cores);
 }
 
+static bool policy_may_learn(void)
+{
+    const char *text = getenv("GEMMD_BLAS_LEARN");
+    if (!text || !*text || strcmp(text, "1") == 0)
+        return true;
+    if (strcmp(text, "0") == 0)
+        return false;
+    notice("ignoring GEMMD_BLAS_LEARN=%s: it is not 0 or 1", text);
+    return true;
+}
+
 struct policy policy_from_environment(void)
 {
-    struct policy policy = {.min_flops = POLICY_MIN_FLOPS};
+    struct policy policy = {.min_flops = POLICY_MIN_FLOPS, .learns = policy_may_learn()};
     policy_count_cores(&policy);
     const char *text = getenv("GEMMD_BLAS_MIN_FLOPS");
     if (!text || !*text)
@@ -66,10 +78,17 @@ static double policy_moving_us(const struct policy *policy, double bytes)
     return early / POLICY_CORE_BYTE_RATE + (bytes - early) / later_rate;
 }
 
+struct forecast policy_forecast(const struct policy *policy, const struct solve *solve,
+                                double bytes, double rate)
+{
+    return (struct forecast){policy_host_us(policy, solve), POLICY_TRIP_US +
+                                                                policy_moving_us(policy, bytes) +
+                                                                routine_device_us(solve, rate)};
+}
+
 bool policy_prefers_device(const struct policy *policy, const struct solve *solve, double bytes,
                            double rate)
 {
-    return policy->forced ||
-           POLICY_TRIP_US + policy_moving_us(policy, bytes) + routine_device_us(solve, rate) <
-               policy_host_us(policy, solve);
+    struct forecast forecast = policy_forecast(policy, solve, bytes, rate);
+    return policy->forced || forecast.device_us < forecast.host_us;
 }

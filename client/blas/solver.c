@@ -1,5 +1,6 @@
 #include "solver.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -13,9 +14,14 @@ enum {
     GEQRF_TAU = 1,
     GEQRF_B = 2,
     GELSD_B = 1,
+    GELSD_S = 2,
     GESDD_U = 2,
     GESDD_VT = 3,
     SYEVR_Z = 2,
+};
+
+enum {
+    LEAST_SQUARE = 1024, // below it, the CPU finds singular values as fast as a GPU
 };
 
 // gesdd's job O is its job S, with one set of vectors written over A.
@@ -231,9 +237,46 @@ static bool solver_has_tame_sides(const struct call *call, struct error *error)
                      "b: its values are too near to overflow or underflow");
 }
 
+// Whether no singular value is so near to gelsd's threshold that a rounding could put it under.
+static bool solver_has_full_rank(const struct call *call)
+{
+    double epsilon = dtype_is_single(call->solve.dtype) ? FLT_EPSILON : DBL_EPSILON;
+    double rcond = solver_number(call, call->rcond, 0);
+    const void *values = call->operands[GELSD_S];
+    double threshold = 2 * (isless(rcond, 0) ? 0 : rcond) + 16 * epsilon;
+    return isgreater(solver_number(call, values, call->solve.n - 1),
+                     threshold * solver_number(call, values, 0));
+}
+
+// A gelsd whose A is an upper triangle. With full rank it has one solution, which substitution
+// finds. Otherwise, or if the daemon fails, A and B are as they were.
+static bool solver_send_triangle(const struct call *call)
+{
+    const struct solve *solve = &call->solve;
+    struct call gesdd = {
+        .solve = {ROUTINE_GESDD, solve->dtype, .job = 'N', .m = solve->n, .n = solve->n},
+        .operands = {call->operands[A], call->operands[GELSD_S]},
+        .lds = {call->lds[A]},
+    };
+    struct call trtrs = {
+        .solve = {ROUTINE_TRTRS, solve->dtype, .uplo = 'U', .trans = 'N', .diag = 'N',
+                  .n = solve->n, .k = solve->k},
+        .operands = {call->operands[A], call->operands[GELSD_B]},
+        .lds = {call->lds[A], call->lds[GELSD_B]},
+    };
+    struct error error;
+    int32_t info;
+    if (!solver_send(&gesdd, &info, &error) || !solver_has_full_rank(call) ||
+        !solver_send(&trtrs, &info, &error) || info != 0)
+        return false;
+    host_store(call->host, call->rank, 0, solve->n);
+    return true;
+}
+
 // With A = Q R, the problem in R and the top of Qᴴ B has the same solution and singular values, and
-// the rest of Qᴴ B is the residual. The program's LAPACK solves that square one.
-static bool solver_send_gelsd(const struct call *call, int32_t *info, struct error *error)
+// the rest of Qᴴ B is the residual.
+static bool solver_send_gelsd(const struct call *call, bool forced, int32_t *info,
+                              struct error *error)
 {
     struct call geqrf = *call, square = *call;
     int64_t n = square.solve.m = call->solve.n;
@@ -247,13 +290,15 @@ static bool solver_send_gelsd(const struct call *call, int32_t *info, struct err
         return false;
     for (int64_t col = 0; col < n - 1; col++)
         memset(call_element(call, A, col + 1, col), 0, (size_t)(n - col - 1) * size);
-    call_run_on_host(&square);
-    *info = (int32_t)host_load(call->host, call->info, 0);
+    if ((n < LEAST_SQUARE && !forced) || !solver_send_triangle(&square)) {
+        call_run_on_host(&square);
+        *info = (int32_t)host_load(call->host, call->info, 0);
+    }
     solver_query_work(call);
     return true;
 }
 
-static bool solver_solve(const struct call *call, int32_t *info, struct error *error)
+static bool solver_solve(const struct call *call, bool forced, int32_t *info, struct error *error)
 {
     switch (call->solve.routine) {
     case ROUTINE_GETRF:
@@ -265,19 +310,19 @@ static bool solver_solve(const struct call *call, int32_t *info, struct error *e
     case ROUTINE_SYEVR:
         return solver_send_syevr(call, info, error);
     case ROUTINE_GELSD:
-        return solver_has_tame_sides(call, error) && solver_send_gelsd(call, info, error);
+        return solver_has_tame_sides(call, error) && solver_send_gelsd(call, forced, info, error);
     default:
         return solver_send(call, info, error);
     }
 }
 
-enum tally_outcome solver_offload(const struct call *call, struct error *error)
+enum tally_outcome solver_offload(const struct call *call, bool forced, struct error *error)
 {
     if (call->lwork > 0 && !solver_query_work(call))
         return TALLY_WORKSPACE;
     struct call plain = solver_without_overwriting(*call);
     int32_t info = 0;
-    if (solver_solve(&plain, &info, error)) {
+    if (solver_solve(&plain, forced, &info, error)) {
         if (call->info)
             host_store(call->host, call->info, 0, info);
         return TALLY_OFFLOADED;

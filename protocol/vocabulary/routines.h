@@ -159,7 +159,7 @@ LAPACK(ROUTINE_GESDD, sgesdd, dgesdd, cgesdd, zgesdd,
                   {"u", M, LEFT_VECTORS, VECTORS}, {"vt", RIGHT_VECTORS, N, VECTORS}},
      .core_share = 0.05, .device_share = 0.012, .column_us = 90, .scratch = 3)
 
-// Only its QR runs on the device, and only that is counted.
+// Only its QR is counted: the rest may run on either side.
 LAPACK(ROUTINE_GELSD, sgelsd, dgelsd, cgelsd, zgelsd,
        2 * least * least * (most - least / 3) + 4 * m * least * k,
      .arguments = "m n k a lda b ldb s rcond rank work lwork +rwork iwork info",

@@ -30,15 +30,26 @@ def run_tester(daemon, tester, settings, paths):
     env = {**daemon.env, **EVERY_CALL, "LD_LIBRARY_PATH": f"{TESTERS}:{NETLIB}"}
     # Some of them keep large arrays on the stack.
     command = ["sh", "-c", 'ulimit -s "$(ulimit -Hs)" && exec "$0"', TESTERS / tester]
-    result = gemmctl_run(*command, env=env, input=settings, timeout=3000 if WHOLE else 600)
+    result = gemmctl_run(
+        *command, env=env, input=settings, timeout=3000 if WHOLE else 600
+    )
     # They exit 0 even when they fail.
     assert "End of tests" in result.stdout
-    assert not re.search(r"(?i)fail|error code|\*\*\*|not recognized", result.stdout), result.stdout
+    assert not re.search(r"(?i)fail|error code|\*\*\*|not recognized", result.stdout), (
+        result.stdout
+    )
     for path in paths:
-        assert re.search(rf"All tests for {path} .* passed the threshold", result.stdout)
-        assert re.search(rf"{path} \w+ passed the tests of the error exits", result.stdout)
+        assert re.search(
+            rf"All tests for {path} .* passed the threshold", result.stdout
+        )
+        assert re.search(
+            rf"{path} \w+ passed the tests of the error exits", result.stdout
+        )
     assert (
-        calls(result, "finished here") + calls(result, "no daemon") + calls(result, "no room") == 0
+        calls(result, "finished here")
+        + calls(result, "no daemon")
+        + calls(result, "no room")
+        == 0
     )
     return result
 
@@ -72,13 +83,17 @@ def test_the_linear_testers_pass(daemon, precision):
 )
 def test_the_spectral_testers_pass(daemon, precision, settings, sizes, path, names):
     lines = "\n".join(replace_lines(settings, sizes)) + "\n"
-    result = run_tester(daemon, f"xeigtst{precision}", lines, [precision.upper() + path])
+    result = run_tester(
+        daemon, f"xeigtst{precision}", lines, [precision.upper() + path]
+    )
     assert symbols(precision, names) <= offloaded(result)
 
 
 def test_every_routine_meets_its_definition_under_scipy(daemon):
     program = ROOT / "tests/python/check_lapack.py"
-    result = gemmctl_run(sys.executable, program, 1, 33, env={**daemon.env, **EVERY_CALL})
+    result = gemmctl_run(
+        sys.executable, program, 1, 33, env={**daemon.env, **EVERY_CALL}
+    )
     assert result.stdout.endswith("\n0 failed\n")
     assert "kept" not in result.stderr.split("in all")[1].replace("kept: too small", "")
     assert len(offloaded(result)) >= 4 * 18 + 2 * 3
@@ -105,10 +120,14 @@ assert rank == 29 and np.allclose(x, linalg.pinv(tall, 1e-10) @ b[:90])
 """
 
 
-@pytest.mark.parametrize("python", [DEBIAN_PYTHON, sys.executable], ids=["debian", "pypi"])
+@pytest.mark.parametrize(
+    "python", [DEBIAN_PYTHON, sys.executable], ids=["debian", "pypi"]
+)
 def test_numpys_solvers_are_reached(daemon, python):
     result = gemmctl_run(python, "-c", NUMPY_SOLVERS, env={**daemon.env, **EVERY_CALL})
-    assert symbols("d", "gesv getrf potrf geqrf orgqr syevd gesdd gelsd") <= offloaded(result)
+    assert symbols("d", "gesv getrf potrf geqrf orgqr syevd gesdd gelsd") <= offloaded(
+        result
+    )
 
 
 def test_what_the_daemon_has_no_room_for_stays_with_the_program(start_daemon):
@@ -158,7 +177,9 @@ for dtype, tiny in ("d", 1e-200), ("D", 1e-200), ("f", 1e-25), ("F", 1e-25):
     assert (calls(result, "declined"), calls(result, "offloaded")) == (12, 12)
 
 
-def test_least_squares_with_right_sides_near_overflow_or_underflow_are_left_to_lapack(daemon):
+def test_least_squares_with_right_sides_near_overflow_or_underflow_are_left_to_lapack(
+    daemon,
+):
     script = """
 import numpy as np, scipy.linalg
 a, x = np.random.default_rng(0).normal(size=(400, 5)), np.arange(1, 6) / 5
@@ -170,6 +191,26 @@ for dtype, extremes in ("d", (2e307, 1e-300)), ("f", (3e37, 1e-35)), ("D", (2e30
     result = gemmctl_run(sys.executable, "-c", script, env={**daemon.env, **EVERY_CALL})
     assert calls(result, "declined") == 5
     assert {"sgelsd", "dgelsd", "zgelsd"} <= offloaded(result)
+
+
+@pytest.mark.parametrize("dtype", "fdFD")
+def test_least_squares_find_lapacks_rank_on_either_side_of_rcond(daemon, dtype):
+    script = f"""
+import numpy as np, scipy.linalg
+rng = np.random.default_rng(0)
+u, v = (np.linalg.qr(rng.normal(size=(rows, 6)))[0] for rows in (40, 6))
+b, phase = rng.normal(size=(40, 2)), 1j if "{dtype}".isupper() else 1
+for least, rcond, rank in (0.1, -1, 6), (0.1, 0.01, 6), (0.1, 0.09, 6), (0.1, 0.11, 5), (0, 1e-4, 5):
+    values = np.array([1, 0.9, 0.8, 0.7, 0.6, least])
+    a = (phase * u * values @ v.T).astype("{dtype}")
+    x, _, found, s = scipy.linalg.lstsq(a, b.astype(a.dtype), rcond)
+    bound = 1000 * np.finfo(a.dtype).eps
+    expected = v[:, :rank] / values[:rank] @ u[:, :rank].T @ b / phase
+    assert found == rank and abs(s - values).max() <= bound
+    assert abs(x - expected).max() <= bound * abs(expected).max()
+"""
+    result = gemmctl_run(sys.executable, "-c", script, env={**daemon.env, **EVERY_CALL})
+    assert re.search(r"^ .gelsd +5 .* offloaded$", result.stderr, re.MULTILINE)
 
 
 R = """a <- matrix(rnorm(900), 30); s <- crossprod(a) + diag(30); b <- rnorm(30)

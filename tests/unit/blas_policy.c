@@ -56,3 +56,11 @@ Test(blas_policy, a_value_that_is_no_count_is_ignored, .init = cr_redirect_stder
         cr_assert_not(policy_from_environment().forced, "%s", values[i]);
     }
 }
+
+Test(blas_policy, learning_can_be_turned_off)
+{
+    unsetenv("GEMMD_BLAS_LEARN");
+    cr_assert(policy_from_environment().learns);
+    setenv("GEMMD_BLAS_LEARN", "0", 1);
+    cr_assert_not(policy_from_environment().learns);
+}

@@ -1,0 +1,98 @@
+// Where a thin product runs, when stand-ins play the program's BLAS, the daemon and the clock.
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "blas/call.h"
+#include "blas/connection.h"
+#include "blas/dispatch.h"
+
+TestSuite(blas_dispatch, .timeout = 60);
+
+static time_t now = 1, host_seconds = 10, device_seconds = 1;
+static struct connection_device device = {.is_gpu = true, .rate = 55e6};
+static unsigned descriptions;
+static char side;
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
+{
+    (void)clock;
+    *time = (struct timespec){.tv_sec = now};
+    return 0;
+}
+
+bool __wrap_connection_describe(gemmd_dtype dtype, struct connection_device *found,
+                                struct error *error)
+{
+    (void)dtype, (void)error;
+    descriptions++;
+    *found = device;
+    return true;
+}
+
+bool __wrap_connection_multiply(const gemmd_product *product, struct error *error)
+{
+    (void)product, (void)error;
+    now += device_seconds;
+    side = 'D';
+    return true;
+}
+
+static void host_dgemm(void)
+{
+    now += host_seconds;
+    side = 'h';
+}
+
+static const char *run_five(void)
+{
+    static char sides[6];
+    struct host host = {"dgemm_", ROUTINE_GEMM, GEMMD_F64, .function = (void *)host_dgemm};
+    struct call call = {
+        &host,
+        {ROUTINE_GEMM, GEMMD_F64, .trans = 'N', .trans_b = 'N', .m = 8192, .n = 2, .k = 8192,
+         .alpha = {1}},
+        .lds = {8192, 8192, 8192},
+    };
+    struct call_words words;
+    call_locate(&host);
+    call_write(&call, &words);
+    for (int i = 0; i < 5; i++) {
+        dispatch(&host, &words.arguments);
+        sides[i] = side;
+    }
+    return sides;
+}
+
+Test(blas_dispatch, a_kept_call_that_proves_slow_goes)
+{
+    cr_assert_str_eq(run_five(), "hhDDD");
+    cr_assert_eq(descriptions, 1);
+}
+
+Test(blas_dispatch, it_comes_back_if_the_device_is_slower)
+{
+    device_seconds = 20;
+    cr_assert_str_eq(run_five(), "hhDDh");
+}
+
+Test(blas_dispatch, it_stays_if_the_card_is_known_to_be_slower)
+{
+    device.rate = 1;
+    cr_assert_str_eq(run_five(), "hhhhh");
+    cr_assert_eq(descriptions, 1);
+}
+
+Test(blas_dispatch, a_daemon_without_a_gpu_is_asked_once)
+{
+    device.is_gpu = false;
+    cr_assert_str_eq(run_five(), "hhhhh");
+    cr_assert_eq(descriptions, 1);
+}
+
+Test(blas_dispatch, without_learning_no_time_matters)
+{
+    setenv("GEMMD_BLAS_LEARN", "0", 1);
+    cr_assert_str_eq(run_five(), "hhhhh");
+    cr_assert_eq(descriptions, 0);
+}
