@@ -30,26 +30,15 @@ def run_tester(daemon, tester, settings, paths):
     env = {**daemon.env, **EVERY_CALL, "LD_LIBRARY_PATH": f"{TESTERS}:{NETLIB}"}
     # Some of them keep large arrays on the stack.
     command = ["sh", "-c", 'ulimit -s "$(ulimit -Hs)" && exec "$0"', TESTERS / tester]
-    result = gemmctl_run(
-        *command, env=env, input=settings, timeout=3000 if WHOLE else 600
-    )
+    result = gemmctl_run(*command, env=env, input=settings, timeout=3000 if WHOLE else 600)
     # They exit 0 even when they fail.
     assert "End of tests" in result.stdout
-    assert not re.search(r"(?i)fail|error code|\*\*\*|not recognized", result.stdout), (
-        result.stdout
-    )
+    assert not re.search(r"(?i)fail|error code|\*\*\*|not recognized", result.stdout), result.stdout
     for path in paths:
-        assert re.search(
-            rf"All tests for {path} .* passed the threshold", result.stdout
-        )
-        assert re.search(
-            rf"{path} \w+ passed the tests of the error exits", result.stdout
-        )
+        assert re.search(rf"All tests for {path} .* passed the threshold", result.stdout)
+        assert re.search(rf"{path} \w+ passed the tests of the error exits", result.stdout)
     assert (
-        calls(result, "finished here")
-        + calls(result, "no daemon")
-        + calls(result, "no room")
-        == 0
+        calls(result, "finished here") + calls(result, "no daemon") + calls(result, "no room") == 0
     )
     return result
 
@@ -83,17 +72,13 @@ def test_the_linear_testers_pass(daemon, precision):
 )
 def test_the_spectral_testers_pass(daemon, precision, settings, sizes, path, names):
     lines = "\n".join(replace_lines(settings, sizes)) + "\n"
-    result = run_tester(
-        daemon, f"xeigtst{precision}", lines, [precision.upper() + path]
-    )
+    result = run_tester(daemon, f"xeigtst{precision}", lines, [precision.upper() + path])
     assert symbols(precision, names) <= offloaded(result)
 
 
 def test_every_routine_meets_its_definition_under_scipy(daemon):
     program = ROOT / "tests/python/check_lapack.py"
-    result = gemmctl_run(
-        sys.executable, program, 1, 33, env={**daemon.env, **EVERY_CALL}
-    )
+    result = gemmctl_run(sys.executable, program, 1, 33, env={**daemon.env, **EVERY_CALL})
     assert result.stdout.endswith("\n0 failed\n")
     assert "kept" not in result.stderr.split("in all")[1].replace("kept: too small", "")
     assert len(offloaded(result)) >= 4 * 18 + 2 * 3
@@ -120,14 +105,10 @@ assert rank == 29 and np.allclose(x, linalg.pinv(tall, 1e-10) @ b[:90])
 """
 
 
-@pytest.mark.parametrize(
-    "python", [DEBIAN_PYTHON, sys.executable], ids=["debian", "pypi"]
-)
+@pytest.mark.parametrize("python", [DEBIAN_PYTHON, sys.executable], ids=["debian", "pypi"])
 def test_numpys_solvers_are_reached(daemon, python):
     result = gemmctl_run(python, "-c", NUMPY_SOLVERS, env={**daemon.env, **EVERY_CALL})
-    assert symbols("d", "gesv getrf potrf geqrf orgqr syevd gesdd gelsd") <= offloaded(
-        result
-    )
+    assert symbols("d", "gesv getrf potrf geqrf orgqr syevd gesdd gelsd") <= offloaded(result)
 
 
 def test_what_the_daemon_has_no_room_for_stays_with_the_program(start_daemon):
@@ -200,7 +181,8 @@ import numpy as np, scipy.linalg
 rng = np.random.default_rng(0)
 u, v = (np.linalg.qr(rng.normal(size=(rows, 6)))[0] for rows in (40, 6))
 b, phase = rng.normal(size=(40, 2)), 1j if "{dtype}".isupper() else 1
-for least, rcond, rank in (0.1, -1, 6), (0.1, 0.01, 6), (0.1, 0.09, 6), (0.1, 0.11, 5), (0, 1e-4, 5):
+cases = (0.1, -1, 6), (0.1, 0.01, 6), (0.1, 0.09, 6), (0.1, 0.11, 5), (0, 1e-4, 5)
+for least, rcond, rank in cases:
     values = np.array([1, 0.9, 0.8, 0.7, 0.6, least])
     a = (phase * u * values @ v.T).astype("{dtype}")
     x, _, found, s = scipy.linalg.lstsq(a, b.astype(a.dtype), rcond)
