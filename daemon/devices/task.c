@@ -265,14 +265,19 @@ bool task_has_begun(const struct task_table *table, uint64_t number)
     return atomic_load_explicit(&table->board->begun, memory_order_relaxed) >= number;
 }
 
+// While the device has enough to do, the sender's next task may yet join the group, if it has room.
+static bool group_may_wait(const struct task_table *table)
+{
+    const struct task_group *group = &table->group;
+    return group->sender && group->size < GROUP_TASKS && group->cost < LONG_GROUP_MICROSECONDS &&
+           ahead_of_group(table) >= fmax(GROUP_MICROSECONDS, group->cost);
+}
+
 bool task_flush(struct task_table *table)
 {
     bool has_news = table->flushed_number != table->last_number;
-    // While the device has enough to do, the sender's next task may yet join the group.
-    const struct task_group *group = &table->group;
-    if (!group->sender || group->size >= GROUP_TASKS ||
-        ahead_of_group(table) < fmax(GROUP_MICROSECONDS, group->cost)) {
-        has_news |= group->size > 0;
+    if (!group_may_wait(table)) {
+        has_news |= table->group.size > 0;
         end_group(table);
     }
     table->flushed_number = table->last_number;

@@ -136,7 +136,7 @@ static const struct {
 };
 
 // For each of its tiles: the SM's work on one step.
-static const double packed_steps[PACKED_TILES] = {0.13, 0.24, 0.19, 0.34, 0.32, 0.58, 0.86};
+static const double packed_steps[PACKED_TILES] = {0.26, 0.46, 0.36, 0.64, 0.29, 0.58, 0.86};
 
 // A packed weight without tensor cores. A step is 32 of k.
 static const struct {

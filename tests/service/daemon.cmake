@@ -21,6 +21,7 @@ gemmd_test(service tiled
   NEEDS mischievous-workers)
 gemmd_test(service chaos SOURCES chaos.c chaos_client.c LIBRARIES raw-client gemmd_shared)
 gemmd_test(service neighbours
-  SOURCES daemon_neighbours.c daemon_surroundings.c daemon_accounts.c daemon_fixture.c
+  SOURCES daemon_neighbours.c daemon_surroundings.c daemon_accounts.c daemon_turns.c
+    daemon_fixture.c
   LIBRARIES raw-client
   NEEDS mischievous-workers)

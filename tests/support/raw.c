@@ -76,6 +76,12 @@ void raw_close(struct raw *raw)
     free(raw->chunks);
 }
 
+void raw_close_all(struct raw *clients, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        raw_close(&clients[i]);
+}
+
 // Sending and receiving
 
 static void await_socket(const struct raw *raw, short events)

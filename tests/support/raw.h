@@ -46,6 +46,7 @@ struct raw raw_connect(const struct daemon *daemon);
 // As another user, which takes root: otherwise the test is skipped.
 struct raw raw_connect_as(struct daemon *daemon, uid_t uid);
 void raw_close(struct raw *raw);
+void raw_close_all(struct raw *clients, unsigned count);
 
 // These give the request the next id, and return that.
 uint64_t raw_queue(struct raw *raw, struct request request, int descriptor);
