@@ -20,9 +20,11 @@ inline TensorLines tensor_lines_of(const kernel_input &input, uint64_t batch, ui
             input.pitch,   input.batch_stride};
 }
 
-// A box has `lines` of `width` elements. What lies outside a matrix arrives as zeros.
+// A box has `lines` of `width` elements. What lies outside a matrix arrives as zeros. A miss in the
+// L2 fetches as much as `promotion` says.
 inline bool tensor_map_encode(CUtensorMap *map, const TensorLines &of, unsigned width,
-                              unsigned lines, CUtensorMapSwizzle swizzle)
+                              unsigned lines, CUtensorMapSwizzle swizzle,
+                              CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B)
 {
     static const auto encode = [] {
         void *function = nullptr;
@@ -38,6 +40,5 @@ inline bool tensor_map_encode(CUtensorMap *map, const TensorLines &of, unsigned 
     cuuint32_t every_element[3] = {1, 1, 1};
     return encode && encode(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, (void *)of.address, extents,
                             strides, sides, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                            CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+                            promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }

@@ -215,12 +215,15 @@ static double packed_time(const struct plan *plan, const struct product *product
     double more = packed.group * (groups - 1) + (packing->type != GEMMD_PACKED_INT4) * packed.bytes;
     double sums = 1e-6 * tile.m * tile.n;
 
+    // Blocks that start while the last kernel ends crowd onto the SMs that it leaves first.
+    turns += turns > 1 && turns < tile.blocks ? packed.crowding : 0;
+    double memory = packed.memory + packed.idle * fmax(0, 1 - blocks / device->processors);
     // A block alone is bound by its chain of instructions, and several by what they share.
     double loop = steps * overlapped(waves * (packed.latency + more),
                                      turns * (packed_steps[plan->tile] + more * packed.company));
     double gather = plan->splits > 1 ? packed.split + plan->splits * sums * packed.part : 0;
     return packed.launch + waves * (gather + packed.block + sums * packed.store) +
-           overlapped(loop, packed.memory * memory_time(product, device));
+           overlapped(loop, memory * memory_time(product, device));
 }
 
 static double unpacking_time(const struct product *product, const struct device_traits *device)

@@ -117,26 +117,30 @@ static const struct {
 
 static const struct {
     double launch, memory;
+    double idle;         // more of that, for the part of the SMs that has no block
+    double crowding;     // more turns, where an SM has room for more blocks than its share
     double latency;      // of a step
     double group, bytes; // more for each further group in it, and for codes of 8 bits
     double company;      // the part of that which other blocks cannot hide
     double block, store;
     double split, part; // as in `padded`
 } packed = {
-    .launch = 2.3,
+    .launch = 0.704,
     .memory = 1.12,
-    .latency = 0.3,
-    .group = 0.1,
-    .bytes = 0.05,
-    .company = 0.5,
-    .block = 1.2,
-    .store = 60,
-    .split = 1.8,
-    .part = 30,
+    .idle = 1,
+    .crowding = 0.559,
+    .latency = 0.211,
+    .group = 0.0784,
+    .bytes = 0.0434,
+    .company = 0.927,
+    .block = 2.15,
+    .store = 10.2,
+    .split = 2.98,
+    .part = 46.2,
 };
 
 // For each of its tiles: the SM's work on one step.
-static const double packed_steps[PACKED_TILES] = {0.26, 0.46, 0.36, 0.64, 0.29, 0.58, 0.86};
+static const double packed_steps[PACKED_TILES] = {0.17, 0.33, 0.222, 0.448, 0.277, 0.791};
 
 // A packed weight without tensor cores. A step is 32 of k.
 static const struct {

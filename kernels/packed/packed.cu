@@ -32,7 +32,7 @@ __device__ void produce(const PackedWork &work, packed_tile tile, uint32_t share
 {
     const packed_shared &layout = work.layout;
     unsigned bytes = 2 * loaded_rows(work.product, tile) * TMA_LINE + layout.boxes * layout.box;
-    PackedRing ring(layout, shared);
+    PackedRing ring(shared);
     tensor_map_prefetch(&work.a);
     tensor_map_prefetch(&work.codes);
     for (unsigned i = blockIdx.x; i < work.schedule.units * work.splits; i += gridDim.x) {
@@ -41,23 +41,24 @@ __device__ void produce(const PackedWork &work, packed_tile tile, uint32_t share
         if (i == blockIdx.x)
             dependency_wait(false);
 #pragma unroll 1
-        for (unsigned step = share.step; step < share.end; step++, ring.advance()) {
-            barrier_wait(ring.empty(), ring.lap ^ 1);
+        for (unsigned step = share.step; step < share.end; step++, ring.advance(layout)) {
+            barrier_wait(ring.empty(layout), ring.lap ^ 1);
             if (!elect_one())
                 continue;
-            barrier_arrive_expecting(ring.full(), bytes);
+            barrier_arrive_expecting(ring.full(layout), bytes);
             int line = (work.first_step + step) * layout.boxes;
 #pragma unroll
             for (int box = 0; box < 2; box++) {
                 if (box < layout.boxes)
-                    box_load(ring.stage() + 2 * layout.panel + box * layout.box, &work.codes,
-                             {(line + box) * (PACKED_LINE / 2), int(share.col), 0}, ring.full(), 1);
+                    box_load(ring.stage(layout) + 2 * layout.panel + box * layout.box, &work.codes,
+                             {(line + box) * (PACKED_LINE / 2), int(share.col), 0},
+                             ring.full(layout), 1);
             }
             int k = step * PACKED_STEP - work.overhang;
 #pragma unroll
             for (int half = 0; half < 2; half++)
-                box_load(ring.stage() + half * layout.panel, &work.a,
-                         {k + half * TMA_STEP, int(share.row), batch}, ring.full(), 1);
+                box_load(ring.stage(layout) + half * layout.panel, &work.a,
+                         {k + half * TMA_STEP, int(share.row), batch}, ring.full(layout), 1);
         }
     }
     dependency_wait();
@@ -74,9 +75,9 @@ __global__ __launch_bounds__(
     uint32_t address = uniform(shared_address(shared));
 
     if (threadIdx.x == 0) {
-        for (PackedRing ring(work.layout, address); ring.lap == 0; ring.advance()) {
-            barrier_init(ring.full(), 1);
-            barrier_init(ring.empty(), consumer_warps);
+        for (PackedRing ring(address); ring.lap == 0; ring.advance(work.layout)) {
+            barrier_init(ring.full(work.layout), 1);
+            barrier_init(ring.empty(work.layout), consumer_warps);
         }
         barrier_publish();
     }
@@ -108,11 +109,13 @@ bool encode_maps(PackedWork *work, packed_tile tile)
     const kernel_product &product = work->product;
     const kernel_weight &weight = work->weight;
     TensorLines codes = {weight.records, weight.scales / 2, product.n, 1, weight.size / 2, 0};
+    CUtensorMapL2promotion two_steps = work->layout.boxes == 1 ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+                                                               : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
     return tensor_map_encode(&work->a,
                              tensor_lines_of(product.a, product.batch, product.m, product.k),
                              TMA_STEP, loaded_rows(product, tile), CU_TENSOR_MAP_SWIZZLE_128B) &&
            tensor_map_encode(&work->codes, codes, PACKED_LINE / 2, tile.n,
-                             CU_TENSOR_MAP_SWIZZLE_NONE);
+                             CU_TENSOR_MAP_SWIZZLE_NONE, two_steps);
 }
 
 } // namespace

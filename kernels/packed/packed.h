@@ -10,7 +10,7 @@
 #include "tma/tma.h"
 
 enum {
-    PACKED_TILES = 7,
+    PACKED_TILES = 6,
     PACKED_STEP = 2 * TMA_STEP, // along k
     PACKED_LINE = 64,           // bytes of one row's codes, in a box
     PACKED_WARP_COLS = 16,
@@ -27,13 +27,12 @@ struct packed_tile {
 KERNEL_ARITHMETIC struct packed_tile packed_tile_at(unsigned index)
 {
     const struct packed_tile tiles[PACKED_TILES] = {
-        {16, 64, 4}, {16, 128, 2}, {32, 64, 3},   {32, 128, 1},
-        {64, 64, 2}, {64, 128, 1}, {128, 128, 1},
+        {8, 64, 4}, {8, 128, 2}, {16, 64, 4}, {16, 128, 2}, {64, 64, 2}, {128, 128, 1},
     };
     return tiles[index];
 }
 
-// Whether each warp multiplies by itself, with `mma`. A narrow `wgmma` takes as long as one of 64.
+// Whether each warp multiplies by itself, with `mma`.
 KERNEL_ARITHMETIC bool packed_by_warps(struct packed_tile tile)
 {
     return tile.m < 64;

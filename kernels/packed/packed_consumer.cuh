@@ -11,14 +11,14 @@ template <unsigned TileIndex>
 class PackedConsumer
 {
     static constexpr packed_tile tile = packed_tile_at(TileIndex);
-    static constexpr packed_shared layout = packed_shared_of(tile, GEMMD_PACKED_INT4);
+    static constexpr unsigned panel = packed_shared_of(tile, GEMMD_PACKED_INT4).panel;
     static constexpr bool by_warps = packed_by_warps(tile),
                           takes_turns = !by_warps && tile.n == 128;
     using Sums = float[tile.m / 2];
 
   public:
     __device__ PackedConsumer(const PackedWork &work, uint32_t shared, unsigned warp)
-        : work(work), ring(work.layout, shared), warp(warp)
+        : work(work), ring(shared), warp(warp)
     {
     }
 
@@ -90,23 +90,23 @@ class PackedConsumer
     template <bool Bf16, gemmd_packing Type, unsigned Groups>
     __device__ __forceinline__ void multiply_steps(Sums &sums, const Share &share)
     {
+        constexpr packed_shared layout = packed_shared_of(packed_tile_at(TileIndex), Type);
         constexpr unsigned slices = PACKED_STEP / 16 / Groups;
         GroupReader<Type == GEMMD_PACKED_INT4> groups(work, share.col + own_col(),
                                                       (work.first_step + share.step) * Groups,
-                                                      ring.groups(warp));
-        unsigned own_codes =
-            2 * layout.panel + own_col() * PACKED_LINE + lane_anew() % 4 * LAUNCH_CHUNK;
+                                                      ring.groups(layout, warp));
+        unsigned own_codes = 2 * panel + own_col() * PACKED_LINE + lane_anew() % 4 * LAUNCH_CHUNK;
         unsigned left = share.end - share.step;
         groups.prefetch();
         dependency_wait(false); // as late as can be: the code up to here is cold
         groups.start();
-        barrier_wait(ring.full(), ring.lap);
-        Codes<Type> codes(ring.stage() + own_codes, layout.box);
+        barrier_wait(ring.full(layout), ring.lap);
+        Codes<Type> codes(ring.stage(layout) + own_codes, layout.box);
         Group group = groups.next();
 #pragma unroll 1
         do {
-            uint32_t stage = ring.stage(), empty = ring.empty();
-            ring.advance();
+            uint32_t stage = ring.stage(layout), empty = ring.empty(layout);
+            ring.advance(layout);
 #pragma unroll
             for (unsigned i = 0; i < Groups; i++) {
                 Sums unscaled;
@@ -118,8 +118,8 @@ class PackedConsumer
                 Group current = group;
                 group = groups.next();
                 if (i + 1 == Groups && left > 1) {
-                    barrier_wait(ring.full(), ring.lap);
-                    codes = Codes<Type>(ring.stage() + own_codes, layout.box);
+                    barrier_wait(ring.full(layout), ring.lap);
+                    codes = Codes<Type>(ring.stage(layout) + own_codes, layout.box);
                 }
                 if constexpr (!by_warps) {
                     wgmma_wait<0>();
@@ -133,6 +133,9 @@ class PackedConsumer
                     sums[j] = multiply_add(unscaled[j], current.scales[j / 2 % 2], sums[j]);
             }
         } while (--left > 0);
+#pragma unroll
+        for (float &sum : sums)
+            sum *= Codes<Type>::template unit<Bf16>;
     }
 
     template <bool Bf16, unsigned Slices, gemmd_packing Type>
@@ -140,20 +143,22 @@ class PackedConsumer
                                                           const Group &group, uint32_t stage,
                                                           unsigned first)
     {
-        unsigned lane = threadIdx.x % 32, own_row = lane / 16 * 8 + lane % 8;
-        float blocks[tile.m / 8][4] = {};
+        // One ldmatrix gives four quarters: of two slices if there are 8 rows, and else of one.
+        constexpr unsigned blocks_down = tile.m / 8, per_load = 2 / blocks_down;
+        static_assert(blocks_down <= 2);
+        unsigned lane = threadIdx.x % 32, quarter = lane / 8;
+        unsigned own_row = quarter / 2 % blocks_down * 8 + lane % 8;
+        float blocks[blocks_down][4] = {};
 #pragma unroll
-        for (unsigned slice = first; slice < first + Slices; slice++) {
-            Fragment weights = codes.template widen<Bf16>(slice, group);
-            unsigned chunk = (slice % 4 * 2 + lane / 8 % 2) ^ lane % 8;
-            uint32_t line =
-                stage + slice / 4 * layout.panel + own_row * TMA_LINE + chunk * LAUNCH_CHUNK;
+        for (unsigned slice = first; slice < first + Slices; slice += per_load) {
+            unsigned chunk = (slice % 4 * 2 + quarter % (2 * per_load)) ^ lane % 8; // swizzled
+            Fragment rows = fragment_load<true>(stage + slice / 4 * panel + own_row * TMA_LINE +
+                                                chunk * LAUNCH_CHUNK);
 #pragma unroll
-            for (unsigned row = 0; row < tile.m; row += 16) {
-                Fragment rows = fragment_load<true>(line + row * TMA_LINE);
-                fragment_multiply<Bf16>(blocks[row / 8], weights, rows, 0);
-                fragment_multiply<Bf16>(blocks[row / 8 + 1], weights, rows, 1);
-            }
+            for (unsigned half = 0; half < 2; half++)
+                fragment_multiply<Bf16>(
+                    blocks[half % blocks_down],
+                    codes.template widen<Bf16>(slice + half / blocks_down, group), rows, half);
         }
         memcpy(sums, blocks, sizeof sums);
     }
@@ -177,7 +182,7 @@ class PackedConsumer
 #pragma unroll
         for (unsigned i = 0; i < Slices; i++) {
             unsigned slice = first + i;
-            wgmma<Bf16>(sums, fragments[i], a + (slice / 4 * layout.panel + slice % 4 * 32), i > 0);
+            wgmma<Bf16>(sums, fragments[i], a + (slice / 4 * panel + slice % 4 * 32), i > 0);
         }
         wgmma_commit();
         if (takes_turns)

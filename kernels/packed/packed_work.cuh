@@ -36,35 +36,35 @@ struct Share {
     }
 };
 
+// A place in the ring. The consumers know their layout as a constant, and the producer does not.
 class PackedRing
 {
   public:
-    __device__ PackedRing(const packed_shared &layout, uint32_t shared)
-        : layout(layout), shared(shared)
+    __device__ explicit PackedRing(uint32_t shared) : shared(shared)
     {
     }
 
-    __device__ uint32_t stage() const
+    __device__ uint32_t stage(const packed_shared &layout) const
     {
         return shared + index * layout.stage_size;
     }
 
-    __device__ uint32_t groups(unsigned warp) const
+    __device__ uint32_t groups(const packed_shared &layout, unsigned warp) const
     {
         return shared + layout.groups + warp * PACKED_BATCHES * PACKED_BATCH_SIZE;
     }
 
-    __device__ uint32_t full() const
+    __device__ uint32_t full(const packed_shared &layout) const
     {
         return shared + layout.barriers + 16 * index;
     }
 
-    __device__ uint32_t empty() const
+    __device__ uint32_t empty(const packed_shared &layout) const
     {
-        return full() + 8;
+        return full(layout) + 8;
     }
 
-    __device__ void advance()
+    __device__ void advance(const packed_shared &layout)
     {
         if (++index == layout.stages) {
             index = 0;
@@ -75,7 +75,6 @@ class PackedRing
     unsigned lap = 0; // its parity
 
   private:
-    const packed_shared &layout;
     uint32_t shared;
     unsigned index = 0;
 };

@@ -98,10 +98,10 @@ __device__ inline void async_copy_part(uint32_t to, uint64_t from, unsigned byte
                  : "memory");
 }
 
-// The same for four bytes. The 256 around them come to the L2.
+// The same for four bytes. The 128 around them come to the L2.
 __device__ inline void async_copy_word(uint32_t to, uint64_t from)
 {
-    asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 4;" ::"r"(to), "l"(from)
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4;" ::"r"(to), "l"(from)
                  : "memory");
 }
 
