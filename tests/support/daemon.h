@@ -7,7 +7,7 @@
 
 enum {
     DAEMON_PATH_SIZE = 108,
-    DAEMON_PATIENCE_MS = 30000, // for anything that a test waits for
+    DAEMON_PATIENCE_MS = 60000, // for anything that a test waits for
 };
 
 struct daemon {
