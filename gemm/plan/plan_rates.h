@@ -52,7 +52,7 @@ static const struct {
     double tail; // times their time, where they bind
 } feeding = {
     .start = 3.6,
-    .cell = 29.2,
+    .cell = 27,
     .drag = 0.219,
     .tail = 0.654,
 };
