@@ -47,32 +47,39 @@ __device__ Real epilogue_gelu_erf(Real x)
     return multiply(x, multiply_add(share, Real(0.5), Real(0.5)));
 }
 
-// The validator lets only those activations through that exist for the type.
-template <typename Sums>
-__device__ void epilogue_activate(Sums &sums, gemmd_activation activation)
+template <typename Number, unsigned Count, typename Change>
+__device__ void epilogue_change(Number (&sums)[Count], Change change)
 {
-    using Number = typename Sums::Number;
+#pragma unroll
+    for (Number &sum : sums)
+        sum = change(sum);
+}
+
+// The validator lets only those activations through that exist for the type.
+template <typename Number, unsigned Count>
+__device__ void epilogue_activate(Number (&sums)[Count], gemmd_activation activation)
+{
     static_assert(ACTIVATION_COUNT == 5, "nvcc does not see that a case is missing");
     switch (activation) {
     case GEMMD_ACTIVATION_NONE:
         break;
     case GEMMD_RELU:
         if constexpr (std::is_floating_point_v<Number>)
-            sums.change([](Number x) { return epilogue_relu(x); });
+            epilogue_change(sums, [](Number x) { return epilogue_relu(x); });
         else if constexpr (std::is_same_v<Number, Wrapping>)
-            sums.change([](Number x) { return (Number)epilogue_relu((int32_t)x); });
+            epilogue_change(sums, [](Number x) { return (Number)epilogue_relu((int32_t)x); });
         break;
     case GEMMD_GELU:
         if constexpr (std::is_floating_point_v<Number>)
-            sums.change([](Number x) { return epilogue_gelu(x); });
+            epilogue_change(sums, [](Number x) { return epilogue_gelu(x); });
         break;
     case GEMMD_SILU:
         if constexpr (std::is_floating_point_v<Number>)
-            sums.change([](Number x) { return epilogue_damped(x, -x); });
+            epilogue_change(sums, [](Number x) { return epilogue_damped(x, -x); });
         break;
     case GEMMD_GELU_ERF:
         if constexpr (std::is_floating_point_v<Number>)
-            sums.change([](Number x) { return epilogue_gelu_erf(x); });
+            epilogue_change(sums, [](Number x) { return epilogue_gelu_erf(x); });
         break;
     }
 }
@@ -87,7 +94,7 @@ __device__ inline bool epilogue_is_plain(const kernel_product &product)
 
 // A term at a time, so that each decision is made once for all of a thread's sums. `Sums` has
 //
-//     change(f)                     sum = f(sum)
+//     sums                          an array of `Number`
 //     combine<Element>(matrix, f)   sum = f(sum, the matrix's element at the sum's place)
 //
 // The loops keep the code short: each use of `combine` is unrolled over all the sums.
@@ -102,14 +109,14 @@ __device__ void epilogue_apply(const kernel_product &product, Sums sums)
             sums.template combine<Number>(scale, [](Number x, Number y) { return multiply(x, y); });
     }
     Number alpha = number_from<Number>(product.alpha);
-    sums.change([=](Number x) { return multiply(x, alpha); });
+    epilogue_change(sums.sums, [=](Number x) { return multiply(x, alpha); });
 
 #pragma unroll 1
     for (unsigned term = 0; term < 3; term++) {
         const double one[2] = {1, 0};
         bool is_gate = term == 2;
         if (is_gate)
-            epilogue_activate(sums, product.activation);
+            epilogue_activate(sums.sums, product.activation);
         const kernel_matrix &matrix = is_gate ? product.gate : term == 0 ? product.c : product.bias;
         Number factor = term == 0 ? number_from<Number>(product.beta) : number_from<Number>(one);
         if (matrix.dtype)
@@ -125,14 +132,6 @@ __device__ void epilogue_apply(const kernel_product &product, Sums sums)
 template <typename Value, unsigned Rows, unsigned Cols>
 struct BlockSums {
     using Number = Value;
-
-    template <typename Change>
-    __device__ void change(Change change)
-    {
-#pragma unroll
-        for (unsigned i = 0; i < Rows * Cols; i++)
-            sums[i] = change(sums[i]);
-    }
 
     template <typename Element, typename Combine>
     __device__ void combine(const kernel_matrix &matrix, Combine combine)

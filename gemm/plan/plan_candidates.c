@@ -205,8 +205,8 @@ static void list_packed(const struct listing *listing)
             continue;
         for (plan.tile = 0; plan.tile < PACKED_TILES; plan.tile++) {
             struct packed_tile tile = packed_tile_at(plan.tile);
-            uint64_t tiles = product->d.batch * launch_tiles(product->d.rows, tile.m) *
-                             launch_tiles(product->d.cols, tile.n);
+            uint64_t tiles =
+                packed_tiles_in(tile, product->d.batch, product->d.rows, product->d.cols);
             list_splits(listing, plan, &binding, tiles,
                         launch_tiles(binding.inner.a.cols, PACKED_STEP),
                         packed_most_splits(tile, tiles));

@@ -207,8 +207,7 @@ static double packed_time(const struct plan *plan, const struct product *product
     const struct packing *packing = &product->options.packing;
     struct packed_tile tile = packed_tile_at(plan->tile);
     const struct view *d = &product->d;
-    double blocks = (double)d->batch * (double)launch_tiles(d->rows, tile.m) *
-                    (double)launch_tiles(d->cols, tile.n) * plan->splits;
+    double blocks = (double)packed_tiles_in(tile, d->batch, d->rows, d->cols) * plan->splits;
     double turns = ceil(blocks / device->processors), waves = ceil(turns / tile.blocks);
     double steps = (double)launch_tiles(launch_tiles(product->a.cols, PACKED_STEP), plan->splits);
     double groups = packing->group ? (double)PACKED_STEP / packing->group : 1;

@@ -4,6 +4,7 @@
 
 #include "kernels/grid.cuh"
 #include "kernels/window.cuh"
+#include "ptx/ampere.cuh"
 #include "ptx/ordering.cuh"
 
 namespace
@@ -29,6 +30,7 @@ struct Patches {
 struct Work {
     unsigned ends[REPACK_MAX_COPIES]; // of each copy's blocks
     Patches copies[REPACK_MAX_COPIES];
+    bool prefetches;
 };
 
 template <unsigned Windows>
@@ -48,6 +50,9 @@ __global__ __launch_bounds__(threads) void repack_kernel(const __grid_constant__
     uint64_t target = to.address + batch * to.batch_stride + line * to.pitch;
     uint64_t source = from.address + batch * from.batch_stride + line * from.pitch;
 
+    if (Windows == small_windows && work.prefetches && line < from.lines &&
+        chunk * LAUNCH_CHUNK < from.length)
+        global_prefetch(source + chunk * LAUNCH_CHUNK);
     dependency_wait();
     Window<true> windows[Windows];
     int64_t offsets[Windows];
@@ -95,7 +100,7 @@ launch_status repack_prepare(void)
 }
 
 launch_status repack_launch(const launch_context *context, const repack_copy *copies,
-                            unsigned count)
+                            unsigned count, bool reads_host)
 {
     uint64_t bytes = 0;
     for (unsigned i = 0; i < count; i++)
@@ -103,6 +108,7 @@ launch_status repack_launch(const launch_context *context, const repack_copy *co
     bool is_small = bytes <= small_bytes_per_processor * context->processors;
 
     Work work = {};
+    work.prefetches = !reads_host;
     uint64_t blocks = 0;
     for (unsigned i = 0; i < count; i++) {
         work.copies[i] = patches_of(copies[i], is_small ? small_windows : large_windows);

@@ -21,9 +21,11 @@ struct repack_copy {
 };
 
 KERNEL_LAUNCHER launch_status repack_prepare(void);
-// Line i of the source becomes line i of the target. No target may be empty.
+// Line i of the source becomes line i of the target. No target may be empty. A small source on the
+// device is prefetched while the stream's last kernel ends.
 KERNEL_LAUNCHER launch_status repack_launch(const struct launch_context *context,
-                                            const struct repack_copy *copies, unsigned count);
+                                            const struct repack_copy *copies, unsigned count,
+                                            bool reads_host);
 
 KERNEL_LAUNCHER launch_status transpose_prepare(void);
 // Element j of the source's line i becomes element i of the target's line j. Stores are wide only

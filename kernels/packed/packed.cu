@@ -51,7 +51,7 @@ __device__ void produce(const PackedWork &work, packed_tile tile, uint32_t share
             for (int box = 0; box < 2; box++) {
                 if (box < layout.boxes)
                     box_load(ring.stage(layout) + 2 * layout.panel + box * layout.box, &work.codes,
-                             {(line + box) * (PACKED_LINE / 2), int(share.col), 0},
+                             {(line + box) * (PACKING_LINE / 2), int(share.col), 0},
                              ring.full(layout), 1);
             }
             int k = step * PACKED_STEP - work.overhang;
@@ -114,7 +114,7 @@ bool encode_maps(PackedWork *work, packed_tile tile)
     return tensor_map_encode(&work->a,
                              tensor_lines_of(product.a, product.batch, product.m, product.k),
                              TMA_STEP, loaded_rows(product, tile), CU_TENSOR_MAP_SWIZZLE_128B) &&
-           tensor_map_encode(&work->codes, codes, PACKED_LINE / 2, tile.n,
+           tensor_map_encode(&work->codes, codes, PACKING_LINE / 2, tile.n,
                              CU_TENSOR_MAP_SWIZZLE_NONE, two_steps);
 }
 
@@ -140,8 +140,10 @@ launch_status packed_launch(const launch_context *context, const kernel_product 
     work.layout = packed_shared_of(tile, weight->type);
     work.first_step = first_k / PACKED_STEP;
     work.overhang = first_k % PACKED_STEP; // where A arrives as zeros
-    work.schedule = packed_schedule_of(product, tile);
-    work.schedule.steps = (unsigned)launch_tiles(work.overhang + product->k, PACKED_STEP);
+    work.schedule = {(unsigned)launch_tiles(product->m, tile.m),
+                     (unsigned)launch_tiles(product->n, tile.n),
+                     (unsigned)packed_tiles_in(tile, product->batch, product->m, product->n),
+                     (unsigned)launch_tiles(work.overhang + product->k, PACKED_STEP)};
     // Rounding the splits up may leave fewer of them, but never an empty one.
     work.split_steps = (unsigned)launch_tiles(work.schedule.steps, options.splits);
     work.splits = (unsigned)launch_tiles(work.schedule.steps, work.split_steps);

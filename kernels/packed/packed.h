@@ -1,5 +1,5 @@
 // The `packed` kernel: rows of f16 or bf16 against a packed weight, on Hopper. This header is the
-// one definition of its tiles, its shared memory and its order of work.
+// one definition of its tiles and its shared memory.
 //
 // It computes the transposed product, since only the first operand of `wgmma` can come from
 // registers. Codes are widened there to the rows' type, which holds them exactly. The sums of each
@@ -8,11 +8,11 @@
 
 #include "kernels/kernel_weight.h"
 #include "tma/tma.h"
+#include "vocabulary/packing.h"
 
 enum {
     PACKED_TILES = 6,
     PACKED_STEP = 2 * TMA_STEP, // along k
-    PACKED_LINE = 64,           // bytes of one row's codes, in a box
     PACKED_WARP_COLS = 16,
     PACKED_MAX_STAGES = 12,
     PACKED_BATCHES = 4, // of four groups' scales and zero points, in each consumer warp's ring
@@ -59,7 +59,7 @@ KERNEL_ARITHMETIC struct packed_shared packed_shared_of(struct packed_tile tile,
     unsigned barriers = 2 * 8 * PACKED_MAX_STAGES;
     unsigned room = (TMA_MAX_SHARED + reserved) / tile.blocks - reserved - groups - barriers;
     shared.panel = tile.m * TMA_LINE;
-    shared.box = tile.n * PACKED_LINE;
+    shared.box = tile.n * PACKING_LINE;
     shared.boxes = type == GEMMD_PACKED_INT4 ? 1 : 2;
     shared.stage_size = 2 * shared.panel + shared.boxes * shared.box;
     shared.stages = launch_clamp(room / shared.stage_size, PACKED_MAX_STAGES);
@@ -69,14 +69,10 @@ KERNEL_ARITHMETIC struct packed_shared packed_shared_of(struct packed_tile tile,
     return shared;
 }
 
-KERNEL_ARITHMETIC struct tma_schedule packed_schedule_of(const struct kernel_product *product,
-                                                         struct packed_tile tile)
+KERNEL_ARITHMETIC uint64_t packed_tiles_in(struct packed_tile tile, uint64_t batch, uint64_t m,
+                                           uint64_t n)
 {
-    unsigned down = (unsigned)launch_tiles(product->m, tile.m);
-    unsigned across = (unsigned)launch_tiles(product->n, tile.n);
-    struct tma_schedule schedule = {down, across, (unsigned)product->batch * down * across,
-                                    (unsigned)launch_tiles(product->k, PACKED_STEP)};
-    return schedule;
+    return batch * launch_tiles(m, tile.m) * launch_tiles(n, tile.n);
 }
 
 // Each warp adds up the splits of its own columns.

@@ -87,7 +87,7 @@ class Codes
     {
 #pragma unroll
         for (unsigned i = 0; i < 2 * boxes; i++) {
-            uint4 chunk = shared_load(first + i / 2 * box_size + i % 2 * PACKED_LINE);
+            uint4 chunk = shared_load(first + i / 2 * box_size + i % 2 * PACKING_LINE);
             memcpy(&words[i % 2][i / 2 * 4], &chunk, sizeof chunk);
         }
     }

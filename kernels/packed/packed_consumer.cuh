@@ -95,7 +95,7 @@ class PackedConsumer
         GroupReader<Type == GEMMD_PACKED_INT4> groups(work, share.col + own_col(),
                                                       (work.first_step + share.step) * Groups,
                                                       ring.groups(layout, warp));
-        unsigned own_codes = 2 * panel + own_col() * PACKED_LINE + lane_anew() % 4 * LAUNCH_CHUNK;
+        unsigned own_codes = 2 * panel + own_col() * PACKING_LINE + lane_anew() % 4 * LAUNCH_CHUNK;
         unsigned left = share.end - share.step;
         groups.prefetch();
         dependency_wait(false); // as late as can be: the code up to here is cold

@@ -14,14 +14,6 @@ struct PackedSums {
         return i / 4 * 8 + i % 2;
     }
 
-    template <typename Change>
-    __device__ void change(Change change)
-    {
-#pragma unroll
-        for (unsigned i = 0; i < Count; i++)
-            sums[i] = change(sums[i]);
-    }
-
     // Sums outside D take the nearest element inside it.
     template <typename Element, typename Combine>
     __device__ void combine(const kernel_matrix &matrix, Combine combine)

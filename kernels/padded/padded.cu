@@ -257,6 +257,23 @@ constexpr unsigned blocks_per_processor(padded_tile tile)
     return padded_threads(tile) <= 256 && padded_shared_size(tile, true, true) < 113 << 10 ? 2 : 1;
 }
 
+// A skinny product is bound by reading B, so what the first stages need of that comes to the L2
+// while the stream's last kernel ends.
+template <unsigned TileIndex>
+__device__ void prefetch_b(const kernel_product &product, Position corner, uint64_t first_k)
+{
+    constexpr padded_tile tile = padded_tile_at(TileIndex);
+    constexpr unsigned threads_in_row = padded_threads(tile) / tile.n, cache_line = 64; // elements
+    const kernel_input &b = product.b;
+    uint64_t row = corner.col + threadIdx.x / threads_in_row;
+#pragma unroll
+    for (unsigned k = 0; k < (tile.stages - 1) * tile.k; k += threads_in_row * cache_line) {
+        uint64_t own = first_k + k + threadIdx.x % threads_in_row * cache_line;
+        if (row < product.n && own < product.k)
+            global_prefetch(b.address + 2 * (corner.batch * b.batch_stride + row * b.pitch + own));
+    }
+}
+
 template <unsigned TileIndex, bool AKMajor, bool BKMajor>
 __global__ __launch_bounds__(
     padded_threads(padded_tile_at(TileIndex)),
@@ -273,6 +290,8 @@ __global__ __launch_bounds__(
     uint64_t span = uint64_t(split.steps) * tile.k;
     uint64_t first_k = part * span;
 
+    if constexpr (BKMajor && tile.m == 16)
+        prefetch_b<TileIndex>(product, corner, first_k);
     dependency_wait();
     multiply_tile<TileIndex, AKMajor, BKMajor>(product, corner, first_k,
                                                min(span, product.k - first_k), shared);

@@ -19,6 +19,13 @@ constexpr __host__ __device__ unsigned threads_of(tma_tile tile)
     return (tile.m / warpgroup_rows + 1) * warpgroup_threads;
 }
 
+// A narrow tile makes do with half of the SM's registers. The next job's repack can then start
+// beside it, and prefetch.
+constexpr unsigned register_shares(tma_tile tile, Mode mode)
+{
+    return tile.m == warpgroup_rows && mode == PLAIN ? 2 : 1;
+}
+
 template <unsigned TileIndex, Mode Kind>
 __device__ void store(const Work &work, uint32_t shared, unsigned rank)
 {
@@ -32,8 +39,10 @@ __device__ void store(const Work &work, uint32_t shared, unsigned rank)
 }
 
 template <unsigned TileIndex, Mode Kind>
-__global__ __launch_bounds__(threads_of(tma_tile_at(TileIndex)),
-                             1) void tma_kernel(const __grid_constant__ Work work)
+__global__
+__launch_bounds__(threads_of(tma_tile_at(TileIndex)),
+                  register_shares(tma_tile_at(TileIndex),
+                                  Kind)) void tma_kernel(const __grid_constant__ Work work)
 {
     constexpr tma_tile tile = tma_tile_at(TileIndex);
     constexpr unsigned consumers = tile.m / warpgroup_rows, consumer_warps = 4 * consumers;

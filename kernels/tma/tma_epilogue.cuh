@@ -8,14 +8,6 @@ template <unsigned Count>
 struct StripSums {
     using Number = float;
 
-    template <typename Change>
-    __device__ void change(Change change)
-    {
-#pragma unroll
-        for (unsigned i = 0; i < Count; i++)
-            sums[i] = change(sums[i]);
-    }
-
     // Sums outside D take the nearest element inside it.
     template <typename Element, typename Combine>
     __device__ void combine(const kernel_matrix &matrix, Combine combine)

@@ -90,8 +90,8 @@ class Patch
 };
 
 // Copies patches until none is left, which it returns, or until the warp `is_wanted` elsewhere.
-// Every trip to memory takes about a microsecond, so three overlap: a patch's loads, the claim on
-// the next, and the announcement of the one before.
+// The claim on the next patch overlaps with this one's loads. The announcement cannot: its fence
+// would wait for those loads too, and every tile with it.
 template <typename Test>
 __device__ bool feeder_copy(const Work &work, Test is_wanted)
 {
@@ -100,7 +100,6 @@ __device__ bool feeder_copy(const Work &work, Test is_wanted)
         return threadIdx.x % 32 ? 0 : atomicInc(work.counters + claimed_counter, UINT32_MAX - 1);
     };
     unsigned end = unsigned(tma_feed_cells(work.feed)) * TMA_CELL_PATCHES;
-    uint32_t *unannounced = nullptr;
     bool goes_on = true;
 #pragma unroll 1
     for (unsigned number = uniform(claim()); number < end;) {
@@ -108,14 +107,10 @@ __device__ bool feeder_copy(const Work &work, Test is_wanted)
         Patch patch(work, cell, number % TMA_CELL_PATCHES);
         goes_on = !is_wanted();
         unsigned next = goes_on ? claim() : end;
-        if (unannounced)
-            warp_release(unannounced);
-        number = uniform(next);
         patch.store();
-        unannounced = cell_counter(work, cell);
+        warp_release(cell_counter(work, cell));
+        number = uniform(next);
     }
-    if (unannounced)
-        warp_release(unannounced);
     return goes_on;
 }
 

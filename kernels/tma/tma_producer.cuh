@@ -62,7 +62,8 @@ __device__ void produce(const Work &work, uint32_t shared, unsigned turn)
         const CUtensorMap *a_map = &work.a[at.row & (work.options.phases - 1)];
         unsigned a_line = at.row >> work.phases_log2();
         if (i < work.clusters) {
-            tensor_map_prefetch(turn == 0 ? a_map : &work.b);
+            for (unsigned map = turn; map < 2; map += producer_warps<Kind>)
+                tensor_map_prefetch(map == 0 ? a_map : &work.b);
             dependency_wait(false);
         }
         CellWatch cells(work, at, tile);

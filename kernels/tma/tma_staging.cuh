@@ -188,28 +188,27 @@ class Staging
         }
     }
 
-    // Two lanes for each row: one has what lies before its first aligned chunk, one what follows
-    // its last.
+    // What lies before a row's first aligned chunk, and what follows its last. Each has eight
+    // lanes, so that it reaches the L2 as one store.
     static __device__ void drain_ends(uint64_t first, uint64_t pitch, unsigned rows, unsigned bytes,
                                       uint32_t staged)
     {
-        unsigned row = threadIdx.x % 32 / 2;
-        bool is_tail = threadIdx.x % 2;
-        uint64_t line = first + row * pitch;
-        tma_run run = tma_run_of(line, row < rows ? bytes : 0);
-        unsigned offset = is_tail ? run.head + run.body : 0,
-                 count = (is_tail ? run.tail : run.head) / 2;
-
-        const uint16_t *from = (const uint16_t *)__cvta_shared_to_generic(
-            staged + row * layout.staging_pitch + offset);
-        uint16_t halves[7];
+        unsigned lane = lane_anew(), within = lane % 8 * 2;
+        bool is_tail = lane / 8 % 2;
 #pragma unroll
-        for (unsigned i = 0; i < 7; i++)
-            halves[i] = from[i];
+        for (unsigned pair = 0; pair < 8; pair += 2) {
+            unsigned row = pair + lane / 16; // the one that lies eight below is misaligned alike
+            tma_run run = tma_run_of(first + row * pitch, bytes);
+            unsigned offset = (is_tail ? run.head + run.body : 0) + within;
+            bool is_there = within < (is_tail ? run.tail : run.head);
 #pragma unroll
-        for (unsigned i = 0; i < 7; i++) {
-            if (i < count)
-                __stwb((uint16_t *)(line + offset) + i, halves[i]);
+            for (unsigned below = 0; below < TMA_WARP_ROWS; below += 8) {
+                unsigned alike = row + below;
+                uint16_t half = *(const uint16_t *)__cvta_shared_to_generic(
+                    staged + alike * layout.staging_pitch + offset);
+                if (is_there && alike < rows)
+                    __stwb((uint16_t *)(first + alike * pitch + offset), half);
+            }
         }
     }
 

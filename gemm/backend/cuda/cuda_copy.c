@@ -32,7 +32,8 @@ static void note(struct launch *launch, launch_status status)
 static void flush(struct launch *launch)
 {
     if (launch->count > 0)
-        note(launch, repack_launch(launch->context, launch->copies, launch->count));
+        note(launch,
+             repack_launch(launch->context, launch->copies, launch->count, launch->uploads));
     launch->count = 0;
 }
 
