@@ -1,5 +1,7 @@
 // Turns a frame's body into msgpack objects, and checks it in the same pass. msgpack-c's own parser
-// allocates whatever a header claims, so five bytes could ask for 128 GiB.
+// allocates whatever a header claims, so five bytes could ask for 128 GiB. Checking first and then
+// calling it takes 3,500 instructions for a small product, where this takes 1,500: a tenth more
+// than all the 20,300 that gemmd spends on such a job when it is merged (callgrind, 32 clients).
 //
 // An unpacker owns the objects until its next use, and their strings and bytes point into the
 // frame. One unpacker can serve all the connections of a thread.
