@@ -70,7 +70,7 @@ struct request {
     bool exportable;        // allocate
 
     uint64_t buffer;      // free, clear, publish, resume
-    uint64_t publication; // open, instead of a name; with the shape in `layout`
+    uint64_t publication; // open, instead of a name; with the shape in `layout`. A first publish
     struct bytes name;    // publish, open, remove, append; it passed operand_check_name
     bool shared;          // publish
     bool exclusive;       // publish

@@ -101,6 +101,8 @@ static void encode_arguments(struct pack *map, const struct request *request)
         pack_text(map, "name", request->name.start, request->name.size);
         encode_flag(map, "shared", request->shared);
         encode_flag(map, "exclusive", request->exclusive);
+        if (request->publication != 0)
+            pack_uint(map, "publication", request->publication);
         break;
     case OP_OPEN:
         encode_open(map, request);

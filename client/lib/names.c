@@ -30,6 +30,8 @@ gemmd_code gemmd_publish(gemmd_buffer *buffer, const char *name, uint32_t flags)
     if (!buffer || !name)
         return boundary_null("buffer and name");
     struct request request = {.op = OP_PUBLISH, .buffer = buffer->handle};
+    if (atomic_exchange(&buffer->is_unnamed, false) && client_of(buffer)->resume)
+        request.publication = buffer->publication;
     return ask_about(client_of(buffer), &request, name, flags);
 }
 

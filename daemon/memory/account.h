@@ -21,6 +21,8 @@ struct accounts {
     void *names;                                 // everyone's, in a tree of search.h
     RB_HEAD(publications, binding) publications; // the same, by their matrices' ids
     uint64_t last_publication; // it starts at random, so that no two daemons give the same
+    uint64_t *inherited;       // the ids that had names as this daemon began, whatever came since
+    size_t inherited_count;
     struct manifest *manifest;
 };
 

@@ -126,6 +126,15 @@ struct buffer *names_find_publication(const struct account *user, uint64_t publi
     return longest;
 }
 
+bool names_was_inherited(const struct accounts *accounts, uint64_t publication)
+{
+    for (size_t i = 0; i < accounts->inherited_count; i++) {
+        if (accounts->inherited[i] == publication)
+            return true;
+    }
+    return false;
+}
+
 static struct binding *add(const struct name *name, struct error *error)
 {
     struct account *owner = name->owner;
@@ -256,4 +265,5 @@ void names_destroy(struct accounts *accounts)
 {
     tdestroy(accounts->names, destroy_binding);
     accounts->names = NULL;
+    free(accounts->inherited);
 }

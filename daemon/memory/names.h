@@ -25,6 +25,8 @@ bool names_extend(const struct name *name, const struct buffer *old, struct buff
 // The longest matrix with this id that some name still means, if `user` may read it.
 struct buffer *names_find_publication(const struct account *user, uint64_t publication,
                                       struct error *error);
+// Whether the last daemon left a name that meant this id.
+bool names_was_inherited(const struct accounts *accounts, uint64_t publication);
 bool names_check_vacant(const struct name *name, struct error *error);
 bool names_bind(const struct name *name, struct buffer *matrix, bool shared, struct error *error);
 // A vacant name, that has this record in the manifest already. No limit applies.

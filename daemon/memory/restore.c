@@ -243,19 +243,21 @@ void restore_names(struct accounts *accounts, struct heap *heaps, const struct d
     struct manifest *manifest = accounts->manifest;
     struct restoring restoring = {.accounts = accounts, .heaps = heaps, .devices = devices};
     struct entry *entries = calloc((size_t)manifest->length + 1, sizeof *entries);
-    if (!entries) {
+    accounts->inherited = calloc((size_t)manifest->length + 1, sizeof *accounts->inherited);
+    if (!entries || !accounts->inherited) {
+        free(entries);
         log_write(LOG_ERR, "there is no memory to restore the named matrices: they are lost");
         for (uint32_t number = manifest->length; number > 0; number--)
             manifest_erase(manifest, number);
         return;
     }
-    size_t count = read_entries(manifest, entries), restored = 0;
+    size_t count = read_entries(manifest, entries);
     qsort(entries, count, sizeof *entries, compare);
     for (const struct entry *entry = entries; entry < entries + count; entry++) {
         struct error error;
         manifest->last_slab = entry->record.slab;
         if (restore(&restoring, entry, &error)) {
-            restored++;
+            accounts->inherited[accounts->inherited_count++] = entry->record.publication;
             continue;
         }
         log_write(LOG_ERR, "the matrix %s of user %" PRIu32 " is lost: %s", entry->record.name,
@@ -267,6 +269,6 @@ void restore_names(struct accounts *accounts, struct heap *heaps, const struct d
     for (unsigned i = 0; i < devices->count; i++)
         drop_unused_slabs(&heaps[i]);
     if (count > 0)
-        log_write(LOG_INFO, "named matrices taken over: %zu", restored);
+        log_write(LOG_INFO, "named matrices taken over: %zu", accounts->inherited_count);
     free(entries);
 }

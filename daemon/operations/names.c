@@ -21,6 +21,9 @@ struct publication {
 static bool admit_publish(struct job *job, const struct request *request, struct error *error)
 {
     struct publication *publication = job->tail;
+    // The last daemon did this, and ended before it could answer. The name may have moved on since.
+    if (request->publication && names_was_inherited(job->queue->account->all, request->publication))
+        return true;
     if (!operands_take_name(job, request, &publication->naming, error))
         return false;
     struct buffer *buffer = operands_take_buffer(job, SOURCE, request->buffer, error);
@@ -47,7 +50,9 @@ static bool admit_publish(struct job *job, const struct request *request, struct
 static bool plan_publish(struct job *job, struct error *error)
 {
     (void)error;
-    job->demand = operands_demand(job, (double)buffer_chunk(job->naming->matrix, 0).size, false);
+    if (job->naming)
+        job->demand =
+            operands_demand(job, (double)buffer_chunk(job->naming->matrix, 0).size, false);
     return true;
 }
 
@@ -105,7 +110,7 @@ static void release_publish(struct job *job)
     naming->matrix = NULL;
 }
 
-static bool settle_publish(struct job *job, struct error *error)
+static bool bind_name(struct job *job, struct error *error)
 {
     const struct publication *publication = job->tail;
     struct buffer *matrix = job->naming->matrix;
@@ -118,7 +123,13 @@ static bool settle_publish(struct job *job, struct error *error)
     if (!names_bind(&job->naming->name, matrix, publication->shared, error))
         return false;
     matrix->published = true;
-    return job_reply(job, &(struct reply){.kind = REPLY_DONE});
+    return true;
+}
+
+static bool settle_publish(struct job *job, struct error *error)
+{
+    return (!job->naming || bind_name(job, error)) &&
+           job_reply(job, &(struct reply){.kind = REPLY_DONE});
 }
 
 const struct operation publish_operation = {

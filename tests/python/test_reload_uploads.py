@@ -146,10 +146,11 @@ def test_an_append_that_may_have_taken_effect_is_not_repeated(start_daemon, monk
 
 
 @contextlib.contextmanager
-def reloading_before(daemon, op, *numbers, seen=None):
+def reloading_before(daemon, op, *numbers, seen=None, answer=None):
     """The socket of a relay that reloads the daemon before the requests of `op` with these numbers.
 
     They count from 1, and one that is sent again counts again. Each is added to the list `seen`.
+    With `answer`, the first goes through, and the relay calls that and hangs up before any reply.
     """
     path, seen = f"{daemon.socket}-relay", [] if seen is None else seen
 
@@ -167,6 +168,9 @@ def reloading_before(daemon, op, *numbers, seen=None):
                 socket.send_fds(far if source is near else near, [data], descriptors)
             for descriptor in descriptors:
                 os.close(descriptor)
+            if answer and source is near and op in data and len(seen) == 1:
+                answer()
+                return
 
     def serve():
         while True:
@@ -196,6 +200,44 @@ def test_gemmctl_puts_and_appends_through_a_reload(start_daemon, tmp_path, flags
         with reloading_before(gemmctl.daemon, op, 1) as path:
             assert gemmctl(*command, "w", file, *flags, "--socket", path).stderr == calm.stderr
         assert np.array_equal(gemmctl.fetch("w"), gemmctl.fetch("calm"))
+
+
+@pytest.mark.parametrize("replace", [True, False])
+@pytest.mark.parametrize("meanwhile", ["nothing", "put", "append", "remove"])
+def test_a_put_whose_answer_is_lost_takes_effect_once(start_daemon, meanwhile, replace):
+    daemon, value = start_daemon(), whole(5, 8)
+    expected = {"nothing": [value], "put": [-value], "append": [np.vstack([value, -value])]}
+
+    def restart_and_go_on():
+        wait_until(other.names, "the put has taken effect")
+        daemon.reload()
+        if meanwhile != "nothing":
+            getattr(other, meanwhile)("w", *[-value] * (meanwhile != "remove"))
+
+    with gemmd.connect(daemon.socket) as other:
+        relay = reloading_before(daemon, b"publish", answer=restart_and_go_on)
+        with relay as path, gemmd.connect(path) as client:
+            assert client.put("w", value, replace=replace).name == "w"
+        found = [other.get("w").numpy() for _ in other.names()]
+        assert np.array_equal(found, expected.get(meanwhile, []))
+
+
+def test_a_second_name_whose_answer_is_lost_is_not_given_again(start_daemon):
+    daemon, value = start_daemon(), whole(5, 8)
+
+    def restart_and_replace():
+        wait_until(lambda: len(other.names()) == 2, "the publish has taken effect")
+        daemon.reload()
+        other.put("second", -value)
+
+    with gemmd.connect(daemon.socket) as other:
+        other.put("first", value)
+        relay = reloading_before(daemon, b"publish", answer=restart_and_replace)
+        with relay as path, gemmd.connect(path) as client:
+            matrix = client.get("first")
+            with pytest.raises(gemmd.UnavailableError, match="may have taken effect"):
+                matrix._open_buffer().publish(b"second", False, False)
+        assert np.array_equal(other.get("second").numpy(), -value)
 
 
 def test_a_put_that_no_restart_made_fail_is_not_repeated(start_daemon, tmp_path):

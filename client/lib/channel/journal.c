@@ -85,8 +85,8 @@ bool journal_may_repeat(const struct request *request)
     case OP_TOP_K:
     case OP_COPY:
         return !journal_disturbs(request, request);
-    case OP_PUBLISH: // its handle is there only if the first took effect
-        return !request->exclusive;
+    case OP_PUBLISH: // by that id the next daemon knows whether it has taken effect
+        return request->publication != 0;
     case OP_EXPLAIN:
     case OP_ATTACH:
     case OP_LEND:

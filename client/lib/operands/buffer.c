@@ -105,6 +105,7 @@ static gemmd_buffer *ask_for(struct buffers *buffers, struct request *request, i
     *buffer = (gemmd_buffer){.owner = buffers,
                              .descriptor.number = -1,
                              .memfd.number = -1,
+                             .is_unnamed = request->op == OP_ALLOCATE,
                              .is_lent = request->op == OP_LEND};
     if (descriptor >= 0 && buffers->channel->keeper)
         keep_memfd(buffer, descriptor);

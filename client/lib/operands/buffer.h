@@ -3,6 +3,7 @@
 // The functions here need the client's lock, and may release it while they wait.
 #pragma once
 
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 #include "channel/channel.h"
@@ -35,6 +36,7 @@ struct gemmd_buffer {
 
     // For a client that connects again.
     uint64_t publication;    // of a matrix, or 0
+    atomic_bool is_unnamed;  // it was allocated here, and no publish of it has been sent
     struct descriptor memfd; // of a host buffer, if the process could spare it
     bool is_lent;
     uint64_t spoiled_by; // the id of the request that failed to write a host buffer, or 0
