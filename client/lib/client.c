@@ -9,6 +9,7 @@
 
 enum {
     USUAL_TIMEOUT_S = 10,
+    MOST_ATTEMPTS = 4,
 };
 
 bool client_enter(gemmd_client *client, struct error *error)
@@ -170,6 +171,22 @@ void gemmd_disconnect(gemmd_client *client)
 const char *gemmd_socket_path(const gemmd_client *client)
 {
     return client && client->address.sun_path[0] ? client->address.sun_path : NULL;
+}
+
+// It takes no lock, so a caller may hold one that the client's other threads wait for.
+gemmd_code gemmd_retry(gemmd_client *client, gemmd_code (*attempt)(void *context, bool anew),
+                       void *context)
+{
+    if (!attempt)
+        return boundary_null("attempt");
+    const struct resume *resume = client ? client->resume : NULL;
+    for (unsigned number = 1;; number++) {
+        uint64_t before = resume ? resume->stale_failures : 0;
+        gemmd_code code = attempt(context, number > 1);
+        if (code != GEMMD_NOT_FOUND || number == MOST_ATTEMPTS || !resume ||
+            resume->stale_failures == before)
+            return code;
+    }
 }
 
 // Devices

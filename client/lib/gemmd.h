@@ -76,6 +76,14 @@ void gemmd_disconnect(gemmd_client *client);
 // Where the daemon answered; NULL for an adopted socket.
 const char *gemmd_socket_path(const gemmd_client *client);
 
+// For work on device buffers that a restart of the daemon would take away. Calls `attempt`, and up
+// to three times more while it returns GEMMD_NOT_FOUND after a request has failed on a buffer from
+// before a restart. With `anew` it must use no device buffer that it has kept. A request that meets
+// a lost buffer has no effect, so an attempt may end with one that must not be applied twice.
+// Returns the last attempt's code.
+gemmd_code gemmd_retry(gemmd_client *client, gemmd_code (*attempt)(void *context, bool anew),
+                       void *context);
+
 uint32_t gemmd_home_device(const gemmd_client *client);
 // "cpu", "cuda:N" or "cuda:" and the start of a UUID, and the hardware's own name. NULL past the
 // last device.

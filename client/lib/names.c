@@ -2,10 +2,6 @@
 #include "boundary.h"
 #include "client.h"
 
-enum {
-    MOST_ATTEMPTS = 4, // of an upload whose buffer the daemon's restarts take away
-};
-
 static bool check_publication(const char *name, uint32_t flags, struct error *error)
 {
     if (flags & ~(uint32_t)(GEMMD_SHARED | GEMMD_EXCLUSIVE))
@@ -85,44 +81,38 @@ static gemmd_code append_matrix(gemmd_buffer *rows, const char *name, uint32_t f
     return ask_about(client_of(rows), &request, name, flags);
 }
 
-static uint64_t count_resumptions(gemmd_client *client)
-{
-    if (!client_enter(client, &(struct error){0}))
-        return 0;
-    uint64_t count = client->channel.resumptions;
-    client_leave(client);
-    return count;
-}
+// A copy to upload, for `finish` to publish or append.
+struct delivery {
+    gemmd_client *client;
+    const char *name;
+    const gemmd_view *from;
+    uint32_t flags;
+    gemmd_code (*finish)(gemmd_buffer *, const char *, uint32_t);
+};
 
-// Uploads a copy, for `finish` to publish or append. A request that meets a lost buffer has had no
-// effect, so all can start over; one that may have had some gives GEMMD_UNAVAILABLE.
-static gemmd_code deliver(gemmd_client *client, const char *name, const gemmd_view *from,
-                          uint32_t flags,
-                          gemmd_code (*finish)(gemmd_buffer *, const char *, uint32_t))
+static gemmd_code deliver(void *context, bool anew)
 {
+    (void)anew;
+    const struct delivery *delivery = context;
     struct error error;
-    if (!check_publication(name, flags, &error))
+    gemmd_buffer *matrix = check_publication(delivery->name, delivery->flags, &error)
+                               ? allocate_like(delivery->client, delivery->from, &error)
+                               : NULL;
+    if (!matrix)
         return boundary_report(false, &error);
-    for (unsigned attempt = 1;; attempt++) {
-        uint64_t before = count_resumptions(client);
-        gemmd_buffer *matrix = allocate_like(client, from, &error);
-        if (!matrix)
-            return boundary_report(false, &error);
-        gemmd_code code = gemmd_copy(client, &(gemmd_view){.buffer = matrix}, from);
-        if (code == GEMMD_OK)
-            code = finish(matrix, name, flags);
-        gemmd_free(matrix);
-        if (code != GEMMD_NOT_FOUND || attempt == MOST_ATTEMPTS ||
-            count_resumptions(client) == before)
-            return code;
-    }
+    gemmd_code code = gemmd_copy(delivery->client, &(gemmd_view){.buffer = matrix}, delivery->from);
+    if (code == GEMMD_OK)
+        code = delivery->finish(matrix, delivery->name, delivery->flags);
+    gemmd_free(matrix);
+    return code;
 }
 
 gemmd_code gemmd_put(gemmd_client *client, const char *name, const gemmd_view *from, uint32_t flags)
 {
     if (!name || !from)
         return boundary_null("name and from");
-    return deliver(client, name, from, flags, gemmd_publish);
+    return gemmd_retry(client, deliver,
+                       &(struct delivery){client, name, from, flags, gemmd_publish});
 }
 
 static bool is_whole_matrix(const gemmd_view *view, const gemmd_client *client)
@@ -136,6 +126,7 @@ gemmd_code gemmd_append(gemmd_client *client, const char *name, const gemmd_view
 {
     if (!name || !from)
         return boundary_null("name and from");
-    return is_whole_matrix(from, client) ? append_matrix(from->buffer, name, 0)
-                                         : deliver(client, name, from, 0, append_matrix);
+    if (is_whole_matrix(from, client))
+        return append_matrix(from->buffer, name, 0);
+    return gemmd_retry(client, deliver, &(struct delivery){client, name, from, 0, append_matrix});
 }

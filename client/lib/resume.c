@@ -40,17 +40,16 @@ static bool writes_whole(const struct request *request, const gemmd_buffer *buff
 }
 
 // A failure is answered before the jobs ahead of it, whose success mends nothing.
-static void note_outcome(struct resume *resume, const struct journal_entry *entry, bool failed)
+static void note_outcome(struct resume *resume, const struct journal_entry *entry,
+                         const struct request *request, bool failed)
 {
-    struct request request;
-    journal_decode(entry, resume->unpacker, &request);
-    bool clears = request.op == OP_CLEAR && !failed;
+    bool clears = request->op == OP_CLEAR && !failed;
     gemmd_buffer *buffer =
-        find_host_buffer(resume, clears ? request.buffer : journal_output(&request));
+        find_host_buffer(resume, clears ? request->buffer : journal_output(request));
     if (!buffer || buffer->spoiled_by > entry->id)
         return;
     resume->spoiled_count -= buffer->spoiled_by != 0;
-    if (failed || clears || writes_whole(&request, buffer))
+    if (failed || clears || writes_whole(request, buffer))
         buffer->spoiled_by = failed ? entry->id : 0;
     resume->spoiled_count += buffer->spoiled_by != 0;
 }
@@ -65,10 +64,23 @@ static void spoil(struct channel *channel, uint64_t handle)
     channel_post(channel, &request, -1);
 }
 
+static bool is_old(const struct resume *resume, uint64_t handle)
+{
+    return handle != 0 && handle <= resume->last_old_handle;
+}
+
 static void on_answer(struct channel *channel, struct journal_entry *entry, bool failed)
 {
-    if (failed || resume_of(channel)->spoiled_count > 0)
-        note_outcome(resume_of(channel), entry, failed);
+    struct resume *resume = resume_of(channel);
+    if (!failed && resume->spoiled_count == 0)
+        return;
+    struct request request;
+    journal_decode(entry, resume->unpacker, &request);
+    note_outcome(resume, entry, &request, failed);
+    bool is_stale = is_old(resume, request.buffer);
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+        is_stale |= is_old(resume, request.operands[operand].buffer);
+    resume->stale_failures += failed && is_stale;
 }
 
 // While there is no daemon
@@ -256,6 +268,7 @@ static bool on_greeted(struct channel *channel, struct error *error)
 {
     struct resume *resume = resume_of(channel);
     resume->has_given_up = false;
+    resume->last_old_handle = resume->buffers->last_handle;
     if (!channel_knows(channel, OP_RESUME))
         return error_set(error, GEMMD_UNAVAILABLE, "the daemon was replaced by an older one");
     return (restore_buffers(channel, resume->buffers) && send_unanswered(resume, channel)) ||

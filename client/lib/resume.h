@@ -21,6 +21,9 @@ struct resume {
     unsigned spoiled_count;                       // at least as many as there are such buffers
     uint64_t absent_ns; // of the channel's silence, since when nobody has been listening
     bool has_given_up;  // so a request waits for no daemon to appear
+
+    uint64_t last_old_handle;        // that an earlier daemon gave
+    _Atomic uint64_t stale_failures; // of requests that named such a handle
 };
 
 // For a greeted channel, under its lock. `device` is as for dial_greet. NULL without memory.

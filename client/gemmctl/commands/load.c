@@ -198,18 +198,16 @@ static bool report_failure(const struct load *load)
                      changed, load->count, cause.message);
 }
 
-static bool deliver(struct load *load)
+static gemmd_code deliver(void *context, bool anew)
 {
-    for (unsigned failures = 0; !(upload_all(load) && find_replaced(load) && publish_all(load));) {
-        if (!service_starts_over(load->source.error, &failures))
-            return report_failure(load);
-        load->loss = (gemmd_loss){.size = sizeof load->loss};
-        for (struct entry *entry = load->entries; entry < load->entries + load->count; entry++) {
-            gemmd_free(entry->buffer);
-            entry->buffer = NULL;
-        }
+    struct load *load = context;
+    load->loss = (gemmd_loss){.size = sizeof load->loss};
+    for (size_t i = 0; anew && i < load->count; i++) {
+        gemmd_free(load->entries[i].buffer);
+        load->entries[i].buffer = NULL;
     }
-    return true;
+    return upload_all(load) && find_replaced(load) && publish_all(load) ? GEMMD_OK
+                                                                        : load->source.error->code;
 }
 
 static void print_summary(const struct load *load)
@@ -245,11 +243,12 @@ static bool load_checkpoint(const struct options *options, struct error *error)
         .source = {.name = path, .options = options->reading[OPERAND_A], .error = error},
         .loss.size = sizeof load.loss,
     };
-    bool ok = name_check(load.prefix, false, error) &&
-              quantization_read(&load.quantization, path, error) &&
-              checkpoint_open(&load.checkpoint, path, is_needed, &load, error) &&
-              choose_entries(&load) && service_connect_to_put(&load.service, options, error) &&
-              deliver(&load);
+    bool ok =
+        name_check(load.prefix, false, error) &&
+        quantization_read(&load.quantization, path, error) &&
+        checkpoint_open(&load.checkpoint, path, is_needed, &load, error) && choose_entries(&load) &&
+        service_connect_to_put(&load.service, options, error) &&
+        (gemmd_retry(load.service.client, deliver, &load) == GEMMD_OK || report_failure(&load));
     if (ok)
         print_summary(&load);
     service_disconnect(&load.service);

@@ -56,26 +56,31 @@ static bool follow_name(gemmd_client *client, const char *name, struct upload *u
     return true;
 }
 
-// Sets `*buffer`, which is the client's.
-static bool deliver(const struct service *service, const struct options *options,
-                    const struct upload *upload, gemmd_buffer **buffer)
+struct delivery {
+    const struct service *service;
+    const struct options *options;
+    const struct upload *upload;
+    gemmd_buffer *buffer; // the client's
+};
+
+static gemmd_code deliver(void *context, bool anew)
 {
+    struct delivery *delivery = context;
+    const struct service *service = delivery->service;
+    const struct options *options = delivery->options;
     const char *name = name_argument(options);
-    struct error *error = upload->source->error;
-    unsigned failures = 0;
-    *buffer = NULL;
-    do {
-        gemmd_free(*buffer);
-        *upload->loss = (gemmd_loss){.size = sizeof(gemmd_loss)};
-        service->bar->done = 0;
-        if (upload_run(service, upload, buffer) && mapping_check_all(error) &&
-            service_ok(options->append
-                           ? gemmd_append(service->client, name, &(gemmd_view){.buffer = *buffer})
-                           : gemmd_publish(*buffer, name, options->shared ? GEMMD_SHARED : 0),
-                       error))
-            return true;
-    } while (service_starts_over(error, &failures));
-    return false;
+    struct error *error = delivery->upload->source->error;
+    if (anew)
+        gemmd_free(delivery->buffer);
+    *delivery->upload->loss = (gemmd_loss){.size = sizeof(gemmd_loss)};
+    service->bar->done = 0;
+    if (!upload_run(service, delivery->upload, &delivery->buffer) || !mapping_check_all(error))
+        return error->code;
+    gemmd_code code =
+        options->append
+            ? gemmd_append(service->client, name, &(gemmd_view){.buffer = delivery->buffer})
+            : gemmd_publish(delivery->buffer, name, options->shared ? GEMMD_SHARED : 0);
+    return service_ok(code, error) ? GEMMD_OK : code;
 }
 
 static bool publish(const struct options *options, const struct matrix *matrix,
@@ -92,15 +97,15 @@ static bool publish(const struct options *options, const struct matrix *matrix,
                             .scheme = scheme_asked(options),
                             .loss = &loss};
     struct service service;
-    gemmd_buffer *buffer;
+    struct delivery delivery = {&service, options, &upload, NULL};
     bool ok = service_connect_to_put(&service, options, file->error);
     service.bar = &bar;
     ok = ok && (!options->append || follow_name(service.client, name_argument(options), &upload)) &&
-         deliver(&service, options, &upload, &buffer);
+         gemmd_retry(service.client, deliver, &delivery) == GEMMD_OK;
     bar_clear(&bar);
     if (ok && upload.scheme.packing)
         source_notice(file, "quantised to %s, %s: %s", scheme_describe(&upload.scheme).text,
-                      quantity_bytes((double)gemmd_buffer_size(buffer)).text,
+                      quantity_bytes((double)gemmd_buffer_size(delivery.buffer)).text,
                       scheme_describe_loss(&loss).text);
     service_disconnect(&service);
     return ok;

@@ -16,19 +16,11 @@
 enum {
     PRIVATE_DESCRIPTOR = 3,
     PRIVATE_TIMEOUT_MS = 120000, // it answers once its worker has loaded the driver
-    MOST_ATTEMPTS = 4,
 };
 
 bool service_ok(gemmd_code code, struct error *error)
 {
     return code == GEMMD_OK || error_set(error, code, "%s", gemmd_last_error());
-}
-
-// A missing name or user has the same code, and another upload would not mend that.
-bool service_starts_over(const struct error *error, unsigned *failures)
-{
-    return error->code == GEMMD_NOT_FOUND &&
-           strstr(error->message, "lost when the daemon restarted") && ++*failures < MOST_ATTEMPTS;
 }
 
 void service_find_daemon(char path[SERVICE_PATH_SIZE])

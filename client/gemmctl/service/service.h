@@ -34,9 +34,6 @@ void service_find_daemon(char path[SERVICE_PATH_SIZE]);
 
 // Whether a call of the library succeeded. If not, `error` has its message.
 bool service_ok(gemmd_code code, struct error *error);
-// Whether to upload again after this failure, counting in `*failures`. A restart of the daemon
-// takes away the buffers that have no name yet, and a request that meets one has no effect.
-bool service_starts_over(const struct error *error, unsigned *failures);
 
 // Takes and frees the text of a report. The caller owns the result; NULL on failure.
 json_t *service_parse(char *text, struct error *error);

@@ -49,6 +49,26 @@ static PyObject *home_device(struct connection *connection, PyObject *Py_UNUSED(
     return Py_BuildValue("s", gemmd_device_name(client, gemmd_home_device(client)));
 }
 
+struct attempt {
+    PyObject *function, *result;
+};
+
+static gemmd_code call_attempt(void *context, bool anew)
+{
+    struct attempt *attempt = context;
+    PyErr_Clear(); // the last one's
+    attempt->result =
+        PyObject_CallFunctionObjArgs(attempt->function, anew ? Py_True : Py_False, NULL);
+    return !attempt->result && errors_is_not_found() ? GEMMD_NOT_FOUND : GEMMD_OK;
+}
+
+static PyObject *retry(struct connection *connection, PyObject *function)
+{
+    struct attempt attempt = {function, NULL};
+    gemmd_retry(connection->handle, call_attempt, &attempt);
+    return attempt.result;
+}
+
 // Buffers
 
 static PyObject *allocate_host(struct connection *connection, PyObject *arguments)
@@ -144,6 +164,7 @@ bool connection_init(PyObject *module)
     static PyMethodDef methods[] = {
         {"socket_path", MODULE_METHOD(socket_path), METH_NOARGS, NULL},
         {"home_device", MODULE_METHOD(home_device), METH_NOARGS, NULL},
+        {"retry", MODULE_METHOD(retry), METH_O, NULL},
         {"allocate_host", MODULE_METHOD(allocate_host), METH_VARARGS, NULL},
         {"allocate_matrix", MODULE_METHOD(allocate_matrix), METH_VARARGS, NULL},
         {"buffer_under", MODULE_METHOD(buffer_under), METH_O, NULL},

@@ -1,12 +1,13 @@
 #include "errors.h"
 
-static PyObject *error_for, *invalid_argument;
+static PyObject *error_for, *invalid_argument, *not_found;
 
 bool errors_init(void)
 {
     error_for = module_import("gemmd._errors", "error_for");
     invalid_argument = error_for ? module_import("gemmd._errors", "InvalidArgumentError") : NULL;
-    return invalid_argument != NULL;
+    not_found = invalid_argument ? module_import("gemmd._errors", "NotFoundError") : NULL;
+    return not_found != NULL;
 }
 
 PyObject *errors_make(gemmd_code code, const char *message)
@@ -25,6 +26,11 @@ bool errors_check(gemmd_code code)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
     return false;
+}
+
+bool errors_is_not_found(void)
+{
+    return PyErr_ExceptionMatches(not_found);
 }
 
 bool errors_refuse(const char *format, ...)

@@ -5,7 +5,7 @@ import json
 import math
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -22,7 +22,6 @@ from ._jobs.product import Options, Plan, Product, convert, following
 from ._jobs.watcher import Watcher
 from ._library import Connection, Job, Session
 from ._matrix import Matrix
-from ._restarts import starting_over
 from ._scheme import Group, Loss, Quantize
 from ._top_k import TopK
 
@@ -224,6 +223,10 @@ class Client:
         buffer = self._session.connection().allocate_matrix(number, exportable, *extents)
         return _matrix.of_buffer(self, buffer, is_exportable=exportable)
 
+    def _retry(self, attempt: Callable[[bool], Out]) -> Out:
+        """Work on device buffers that the caller never sees, by the rules of gemmd_retry."""
+        return self._session.connection().retry(attempt)
+
     # Names
 
     def put(
@@ -261,7 +264,7 @@ class Client:
             matrix._whole.name = name
             return matrix
 
-        return starting_over(attempt)
+        return self._retry(attempt)
 
     def _uploaded(self, source: Operand) -> Matrix:
         matrix = self.zeros(source.shape, source.dtype.newbyteorder("="))
@@ -282,7 +285,7 @@ class Client:
             added._open_buffer().append_to(_c_string(name, "name"))
             return added.loss
 
-        loss, longer = starting_over(attempt), self.get(name)
+        loss, longer = self._retry(attempt), self.get(name)
         longer._whole.loss = loss
         return longer
 

@@ -9,7 +9,6 @@ from . import _dlpack, _dtypes
 from ._errors import Error, InvalidArgumentError
 from ._jobs.chain import copied_as
 from ._library import View
-from ._restarts import starting_over
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -80,7 +79,7 @@ def _multiply_converted(client: "Client", a: Any, b: Any, inputs: Any, sums: Any
     def attempt(anew: bool) -> Any:
         return client.matmul(*(_converted(client, x, inputs, anew) for x in (a, b)), out_dtype=sums)
 
-    return starting_over(attempt)
+    return client._retry(attempt)
 
 
 def _is_packed(operand: Any) -> bool:

@@ -21,7 +21,6 @@ from ._client import Client, connect
 from ._dtypes import Array
 from ._errors import Error, InvalidArgumentError, NotFoundError, UnavailableError
 from ._matrix import Matrix
-from ._restarts import starting_over
 from ._scheme import Group, Packing, Quantize
 
 __all__ = ["GradientError", "Linear", "as_tensor", "offload"]
@@ -257,7 +256,7 @@ class _GatedForward:
         )
 
     def _compute(self, rows: Array) -> Array:
-        return starting_over(lambda anew: self._attempt(rows, anew))
+        return self._layers[-1]._weight.client._retry(lambda anew: self._attempt(rows, anew))
 
     def _attempt(self, rows: Array, anew: bool) -> Array:
         gate, up, down = self._layers
@@ -332,7 +331,7 @@ def _holds_packed(matrix: Matrix, packing: Packing, array: Array) -> bool:
 
     def is_same(kept: Array, given: Array) -> bool:
         return np.array_equal(kept.astype(given.dtype, copy=False), given) or np.array_equal(
-            kept, starting_over(lambda _: rounded(given))
+            kept, matrix.client._retry(lambda _: rounded(given))
         )
 
     return matrix.shape == array.shape and all(

@@ -13,7 +13,6 @@ from .. import _packing
 from .._dtypes import Array
 from .._errors import Error, InvalidArgumentError, NotFoundError, UnavailableError, warn
 from .._matrix import Matrix
-from .._restarts import starting_over
 from .._scheme import Packing
 from . import files, layer_upload, layers, settings
 from .files import Tensor
@@ -210,7 +209,7 @@ def load(
         return matrices
 
     try:
-        return starting_over(attempt)
+        return client._retry(attempt)
     except Error as error:
         if changed:
             error.args = (
