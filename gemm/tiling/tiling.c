@@ -142,6 +142,7 @@ static bool arrange(struct tiling *tiling, uint64_t depth, uint64_t limit)
 }
 
 // Against a packed B the scratch holds rows of A, and without it a GPU is a hundred times slower.
+// A dense product's scratch follows both sides, and halving for its sake ends in thin parts.
 static bool wants_fewer_rows(const struct tiling *tiling, uint64_t limit)
 {
     const struct packing *packing = &tiling->product.options.packing;
