@@ -40,10 +40,8 @@ void operand_encode(struct pack *scope, const char *key, const struct operand_sp
     operand_encode_layout(&map, &spec->layout);
     if (spec->offset != 0)
         pack_uint(&map, "offset", spec->offset);
-    if (spec->transpose)
-        pack_bool(&map, "transpose", true);
-    if (spec->conjugate)
-        pack_bool(&map, "conjugate", true);
+    pack_flag(&map, "transpose", spec->transpose);
+    pack_flag(&map, "conjugate", spec->conjugate);
     if (spec->memory == MEMORY_BUFFER)
         pack_uint(&map, "buffer", spec->buffer);
     else if (spec->memory == MEMORY_NAME)

@@ -101,6 +101,12 @@ void pack_bool(struct pack *scope, const char *key, bool value)
         msgpack_pack_false(&packer);
 }
 
+void pack_flag(struct pack *scope, const char *key, bool flag)
+{
+    if (flag)
+        pack_bool(scope, key, true);
+}
+
 void pack_uint(struct pack *scope, const char *key, uint64_t value)
 {
     msgpack_packer packer = begin_entry(scope, key);

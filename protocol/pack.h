@@ -24,6 +24,7 @@ struct pack pack_array(struct pack *scope, const char *key);
 void pack_close(const struct pack *scope);
 
 void pack_bool(struct pack *scope, const char *key, bool value);
+void pack_flag(struct pack *scope, const char *key, bool flag); // nothing if it is false
 void pack_uint(struct pack *scope, const char *key, uint64_t value);
 void pack_int(struct pack *scope, const char *key, int64_t value);
 void pack_double(struct pack *scope, const char *key, double value);

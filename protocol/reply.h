@@ -92,9 +92,8 @@ struct unpacker;
 // Queues one frame. `descriptor` is an exportable buffer's, which stays the caller's, or -1.
 bool reply_encode(struct frame_writer *writer, const struct reply *reply, int descriptor,
                   struct error *error);
-// Queues `failure` as the last reply to `id`.
-bool reply_encode_failure(struct frame_writer *writer, uint64_t id, const struct error *failure,
-                          struct error *error);
+// The last reply to `id`, which points into `failure`.
+struct reply reply_failure(uint64_t id, const struct error *failure);
 
 // A report is an open map, which libgemmd hands on as JSON. Pack its entries into `map` between
 // these two calls.

@@ -117,8 +117,7 @@ bool reply_encode(struct frame_writer *writer, const struct reply *reply, int de
     } else if (reply->kind == REPLY_FAILURE) {
         pack_string(&map, "error", error_code_name(reply->code));
         pack_text(&map, "message", reply->message.start, reply->message.size);
-        if (reply->untouched)
-            pack_bool(&map, "untouched", true);
+        pack_flag(&map, "untouched", reply->untouched);
     } else {
         encode_success(&map, reply);
     }
@@ -126,14 +125,12 @@ bool reply_encode(struct frame_writer *writer, const struct reply *reply, int de
     return frame_writer_end(writer, descriptor, error);
 }
 
-bool reply_encode_failure(struct frame_writer *writer, uint64_t id, const struct error *failure,
-                          struct error *error)
+struct reply reply_failure(uint64_t id, const struct error *failure)
 {
-    struct reply reply = {.kind = REPLY_FAILURE,
+    return (struct reply){.kind = REPLY_FAILURE,
                           .id = id,
                           .code = failure->code,
                           .message = {failure->message, strlen(failure->message)}};
-    return reply_encode(writer, &reply, -1, error);
 }
 
 void reply_begin_report(struct frame_writer *writer, uint64_t id, struct report *report)

@@ -6,12 +6,6 @@
 #include "solve_codec.h"
 #include "vocabulary/dtype.h"
 
-static void encode_flag(struct pack *map, const char *key, bool flag)
-{
-    if (flag)
-        pack_bool(map, key, true);
-}
-
 static void encode_job(struct pack *map, const struct request *request)
 {
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
@@ -23,7 +17,7 @@ static void encode_job(struct pack *map, const struct request *request)
         pack_int(map, "priority", request->priority);
     if (request->deadline_us != 0)
         pack_uint(map, "deadline_us", request->deadline_us);
-    encode_flag(map, "panels", request->panels);
+    pack_flag(map, "panels", request->panels);
 }
 
 static void encode_product(struct pack *map, const struct request *request)
@@ -41,7 +35,7 @@ static void encode_product(struct pack *map, const struct request *request)
         pack_bool(map, "tf32", true);
     else if (request->options.precision != GEMMD_PRECISION_DEFAULT)
         pack_string(map, "precision", precision_name(request->options.precision));
-    encode_flag(map, "reproducible", request->options.reproducible);
+    pack_flag(map, "reproducible", request->options.reproducible);
     if (request->options.top_k != 0)
         pack_uint(map, "k", request->options.top_k);
 }
@@ -53,8 +47,8 @@ static void encode_allocate(struct pack *map, const struct request *request)
     else
         operand_encode_layout(map, &request->layout);
     operand_encode_packing(map, &request->packing);
-    encode_flag(map, "column_major", request->column_major);
-    encode_flag(map, "exportable", request->exportable);
+    pack_flag(map, "column_major", request->column_major);
+    pack_flag(map, "exportable", request->exportable);
 }
 
 static void encode_open(struct pack *map, const struct request *request)
@@ -99,8 +93,8 @@ static void encode_arguments(struct pack *map, const struct request *request)
     case OP_PUBLISH:
         pack_uint(map, "buffer", request->buffer);
         pack_text(map, "name", request->name.start, request->name.size);
-        encode_flag(map, "shared", request->shared);
-        encode_flag(map, "exclusive", request->exclusive);
+        pack_flag(map, "shared", request->shared);
+        pack_flag(map, "exclusive", request->exclusive);
         if (request->publication != 0)
             pack_uint(map, "publication", request->publication);
         break;
@@ -115,7 +109,7 @@ static void encode_arguments(struct pack *map, const struct request *request)
         pack_text(map, "name", request->name.start, request->name.size);
         break;
     case OP_LIST:
-        encode_flag(map, "all", request->all);
+        pack_flag(map, "all", request->all);
         break;
     case OP_TUNE:
         pack_text(map, "subject", request->subject.start, request->subject.size);

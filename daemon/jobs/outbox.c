@@ -20,9 +20,8 @@ void outbox_reply(struct outbox *outbox, const struct reply *reply, int descript
 
 void outbox_refuse(struct outbox *outbox, uint64_t id, const struct error *error)
 {
-    struct error ignored;
-    if (!outbox->closed)
-        note_queued(outbox, reply_encode_failure(&outbox->writer, id, error, &ignored));
+    struct reply reply = reply_failure(id, error);
+    outbox_reply(outbox, &reply, -1);
 }
 
 void outbox_end_report(struct outbox *outbox, struct report *report)

@@ -49,23 +49,17 @@ static void hang_up(struct connection *connection)
     connection->all->worked = true;
 }
 
+// It tells the client why, if the socket has room.
 static void close_with(struct connection *connection, const struct error *why, bool untouched)
 {
     struct outbox *outbox = &connection->queue.outbox;
-    struct reply last = {.kind = REPLY_FAILURE,
-                         .code = why->code,
-                         .message = {why->message, strlen(why->message)},
-                         .untouched = untouched};
+    struct reply last = reply_failure(0, why);
+    last.untouched = untouched;
     if (connection->socket < 0)
         return;
     outbox_reply(outbox, &last, -1);
     frame_writer_flush(&outbox->writer, connection->socket, &(struct error){0});
     hang_up(connection);
-}
-
-void connection_abort(struct connection *connection, const struct error *why)
-{
-    close_with(connection, why, false);
 }
 
 // Stopping
@@ -124,7 +118,7 @@ static void account_for_buffers(struct connection *connection)
     if (connection->buffered_bytes > before &&
         !limit_allows(connection->all->limits, LIMIT_USER_BUFFERED, account->buffered_bytes,
                       "bytes buffered for this user", account->name, &error))
-        connection_abort(connection, &error);
+        close_with(connection, &error, false);
 }
 
 static bool may_read(const struct connection *connection)
@@ -141,7 +135,7 @@ static void refuse_stream(struct connection *connection, const struct error *err
 {
     if (error->code == GEMMD_LIMIT_EXCEEDED)
         limit_count(connection->all->limits, LIMIT_FRAME, connection->queue.account->name, error);
-    connection_abort(connection, error);
+    close_with(connection, error, false);
 }
 
 static void handle_frames(struct connection *connection)
@@ -283,7 +277,8 @@ bool connection_open(struct connections *all, int socket)
     struct connection *connection = create(all, socket, &error);
     if (!connection) {
         struct frame_writer writer = {0};
-        reply_encode_failure(&writer, 0, &error, &ignored);
+        struct reply refusal = reply_failure(0, &error);
+        reply_encode(&writer, &refusal, -1, &ignored);
         frame_writer_flush(&writer, socket, &ignored);
         frame_writer_destroy(&writer);
         descriptor_discard(socket, NULL, 0);
@@ -316,7 +311,7 @@ static void time_out(struct connection *connection, enum limit limit, const char
     error_set(&error, GEMMD_LIMIT_EXCEEDED, "process %d %s for %g seconds, and is disconnected",
               connection->pid, what, limit_as_given(limits, LIMIT_CLIENT_TIMEOUT));
     limit_count(limits, limit, connection->queue.account->name, &error);
-    connection_abort(connection, &error);
+    close_with(connection, &error, false);
 }
 
 static bool tick(struct connection *connection, uint64_t now_ns)

@@ -37,8 +37,6 @@ struct connection {
 
 // Takes the socket. If a limit refuses it, the client is told why.
 bool connection_open(struct connections *all, int socket);
-// Closes it, telling the client why if the socket has room.
-void connection_abort(struct connection *connection, const struct error *why);
 void connections_drain(struct connections *all);
 void connections_dismiss(struct connections *all);         // closes them all, as the daemon stops
 bool connections_are_quiet(const struct connections *all); // with no job, and no reply unsent

@@ -45,9 +45,8 @@ static void end_exchange(struct exchange *exchange, const struct reply *reply)
 
 static void fail_exchange(struct exchange *exchange, const struct error *why)
 {
-    end_exchange(exchange, &(struct reply){.kind = REPLY_FAILURE,
-                                           .code = why->code,
-                                           .message = {why->message, strlen(why->message)}});
+    struct reply reply = reply_failure(exchange->id, why);
+    end_exchange(exchange, &reply);
 }
 
 static struct exchange *vacate(struct channel *channel, unsigned place)
