@@ -156,8 +156,7 @@ void rooms_destroy(struct rooms *rooms)
     manifest_close(&rooms->manifest);
     accounts_destroy(&rooms->accounts);
     queues_destroy(&rooms->queues);
-    if (rooms->connections.unpacker)
-        unpack_destroy(rooms->connections.unpacker);
+    unpack_destroy(rooms->connections.unpacker);
     free(rooms->devices.list);
 }
 

@@ -20,19 +20,16 @@ static void deliver_chunk(const struct job *job)
     }
 }
 
-static void spoil_if_alias(struct buffer *buffer, const struct buffer *output)
-{
-    if (buffer && buffer->identity == output->identity)
-        buffer->spoiled = true;
-}
-
 // One memfd may have several handles, and a later job may hold one that has since been freed.
 static void spoil_aliases(const struct job *job, const struct buffer *output)
 {
     handles_spoil_aliases(&job->queue->handles, output);
     while ((job = TAILQ_NEXT(job, link))) {
-        for (unsigned operand = 0; operand < job->operation->operand_count; operand++)
-            spoil_if_alias(job->operands[operand].buffer, output);
+        for (unsigned operand = 0; operand < job->operation->operand_count; operand++) {
+            struct buffer *buffer = job->operands[operand].buffer;
+            if (buffer && buffer->identity == output->identity)
+                buffer->spoiled = true;
+        }
     }
 }
 

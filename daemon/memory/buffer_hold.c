@@ -53,13 +53,7 @@ static void destroy(struct buffer *buffer)
     free(buffer);
 }
 
-// These two give the buffer that owns the memory, which is where the charging is done.
-static struct buffer *pass_hold_on(struct buffer *buffer)
-{
-    buffer->references += buffer->store != NULL;
-    return buffer->store ? buffer->store : buffer;
-}
-
+// Gives the buffer that owns the memory, which is where the charging is done.
 static struct buffer *pass_release_on(struct buffer *buffer)
 {
     struct buffer *store = buffer->store;
@@ -73,42 +67,22 @@ static struct buffer *pass_release_on(struct buffer *buffer)
     return store;
 }
 
-struct buffer *buffer_hold(struct buffer *held)
-{
-    struct buffer *buffer = pass_hold_on(held);
-    if (!is_held_by_owner(buffer))
-        charge_owner(buffer, true);
-    buffer->references++;
-    return held;
-}
-
-void buffer_release(struct buffer *held)
-{
-    struct buffer *buffer = pass_release_on(held);
-    buffer->references--;
-    if (!is_held_by_owner(buffer))
-        charge_owner(buffer, false);
-    if (buffer->references == 0)
-        destroy(buffer);
-}
-
 // Without memory for a guest's record, the reference is the owner's.
 struct buffer *buffer_hold_for(struct buffer *held, struct account *user)
 {
-    struct buffer *buffer = pass_hold_on(held);
+    struct buffer *buffer = held->store ? held->store : held;
     struct guest *guest = find_guest(buffer, user);
-    if (!guest && user != buffer->owner && (guest = calloc(1, sizeof *guest))) {
+    if (!guest && user && user != buffer->owner && (guest = calloc(1, sizeof *guest))) {
         guest->account = user;
         SLIST_INSERT_HEAD(&buffer->guests, guest, link);
     }
-    if (!guest) {
-        buffer_hold(buffer);
-        return held;
-    }
-    if (guest->references++ == 0 && !is_held_by_owner(buffer))
-        charge(buffer, user, true);
+    if (!guest && !is_held_by_owner(buffer))
+        charge_owner(buffer, true);
+    if (guest && guest->references++ == 0 && !is_held_by_owner(buffer))
+        charge(buffer, guest->account, true);
+    buffer->guest_references += guest != NULL;
     buffer->references++;
-    buffer->guest_references++;
+    held->references += held != buffer;
     return held;
 }
 
@@ -116,15 +90,26 @@ void buffer_release_for(struct buffer *held, struct account *user)
 {
     struct buffer *buffer = pass_release_on(held);
     struct guest *guest = find_guest(buffer, user);
-    if (!guest || guest->references == 0) {
-        buffer_release(buffer);
-        return;
+    buffer->references--;
+    if (guest && guest->references > 0) {
+        buffer->guest_references--;
+        if (--guest->references == 0 && !is_held_by_owner(buffer))
+            charge(buffer, guest->account, false);
+    } else if (!is_held_by_owner(buffer)) {
+        charge_owner(buffer, false);
     }
-    if (--guest->references == 0 && !is_held_by_owner(buffer))
-        charge(buffer, user, false);
-    buffer->guest_references--;
-    if (--buffer->references == 0)
+    if (buffer->references == 0)
         destroy(buffer);
+}
+
+struct buffer *buffer_hold(struct buffer *held)
+{
+    return buffer_hold_for(held, NULL);
+}
+
+void buffer_release(struct buffer *held)
+{
+    buffer_release_for(held, NULL);
 }
 
 // Moving

@@ -149,7 +149,7 @@ bool handles_begin(struct handles *handles, struct error *error)
 
 static void take_back(struct loan *loan)
 {
-    struct handles *handles = (struct handles *)((char *)loan - offsetof(struct handles, loan));
+    struct handles *handles = CONTAINER_OF(loan, struct handles, loan);
     for (size_t i = 0; i < handles->length; i++) {
         struct handle *handle = &handles->entries[i];
         if (handle->buffer && handle->buffer->is_lent) {
@@ -161,9 +161,9 @@ static void take_back(struct loan *loan)
     account_withdraw(loan);
 }
 
-void handles_end(struct handles *handles, struct account *account)
+void handles_end(struct handles *handles)
 {
     handles->has_begun = false;
     handles->loan.take_back = take_back;
-    account_offer(account, &handles->loan);
+    account_offer(handles->user, &handles->loan);
 }

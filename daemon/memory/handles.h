@@ -37,4 +37,4 @@ void handles_destroy(struct handles *handles);
 // A client keeps the buffers that it has lent from its `begin` to its `end`. The first fails, once,
 // if they were taken back since the last.
 bool handles_begin(struct handles *handles, struct error *error);
-void handles_end(struct handles *handles, struct account *account);
+void handles_end(struct handles *handles);

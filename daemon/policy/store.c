@@ -46,7 +46,7 @@ void store_open(void)
     free(names);
 }
 
-static int take(const char *name)
+int store_take(const char *name)
 {
     for (int descriptor = 0; descriptor < entry_count; descriptor++) {
         struct entry *entry = &entries[descriptor];
@@ -57,16 +57,6 @@ static int take(const char *name)
         }
     }
     return -1;
-}
-
-int store_take(const char *name)
-{
-    return take(name);
-}
-
-int store_take_socket(void)
-{
-    return take(NULL);
 }
 
 void store_discard_unclaimed(void)

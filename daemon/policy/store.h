@@ -9,9 +9,8 @@ enum {
 };
 
 void store_open(void); // finds what was passed to this program
-// Claims one of those, which stays in the store. -1 if there is none.
+// Claims one of those, which stays in the store. With NULL, any socket. -1 if there is none.
 int store_take(const char *name);
-int store_take_socket(void); // likewise, whatever its name
 void store_discard_unclaimed(void);
 
 // The descriptor stays the caller's, and open until it is dropped. Only a `lasting` one goes to

@@ -166,7 +166,7 @@ static bool serve(struct connection *connection, const struct request *request, 
         return is_serving(connection, error) && handles_begin(&queue->handles, error) &&
                acknowledge(queue, request);
     case OP_END:
-        handles_end(&queue->handles, queue->account);
+        handles_end(&queue->handles);
         return acknowledge(queue, request);
     case OP_ATTACH:
     case OP_LEND:

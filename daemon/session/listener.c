@@ -90,13 +90,13 @@ static void take_over(struct listener *listener, const struct listener_options *
 static bool find_socket(struct listener *listener, const struct listener_options *options,
                         struct error *error)
 {
-    int passed = store_take_socket(), served = options->served;
+    int passed = store_take(NULL), served = options->served;
     listener->is_connection =
         served >= 0 && sd_is_socket_unix(served, SOCK_STREAM, 1, NULL, 0) <= 0;
     if (served < 0 && passed < 0)
         return bind_socket(listener, options, error);
     listener->socket = served >= 0 ? served : passed;
-    if (store_take_socket() >= 0 ||
+    if (store_take(NULL) >= 0 ||
         sd_is_socket_unix(listener->socket, SOCK_STREAM, !listener->is_connection, NULL, 0) <= 0)
         return error_set(error, GEMMD_INVALID_ARGUMENT,
                          "descriptor %d must be a %s Unix stream socket, and the only one passed",

@@ -4,11 +4,10 @@
 #include "tiling.h"
 #include "vocabulary/dtype.h"
 
-static uint64_t extent_of(const struct product *product, enum dimension dimension)
+static struct part whole_of(const struct product *product)
 {
-    const uint64_t extents[DIMENSION_COUNT] = {product->d.batch, product->d.rows, product->d.cols,
-                                               product->a.cols};
-    return extents[dimension];
+    return (struct part){
+        .size = {product->d.batch, product->d.rows, product->d.cols, product->a.cols}};
 }
 
 // Each shell of the square is a new column and then a new row. Once the square fills the shorter
@@ -72,25 +71,16 @@ static uint64_t edge(const struct tiling *tiling, enum dimension dimension, uint
 
 uint64_t tiling_count(const struct tiling *tiling, enum dimension dimension)
 {
-    uint64_t size = tiling->size[dimension], extent = extent_of(&tiling->product, dimension);
+    uint64_t size = tiling->size[dimension], extent = whole_of(&tiling->product).size[dimension];
     if (dimension == DIMENSION_K && tiling->in_passes)
         return 2 + divide_up(extent - edge(tiling, dimension, 2), size);
     return extent <= size ? 1 : divide_up(extent, size);
 }
 
-static struct tiling_part whole_of(const struct product *product)
-{
-    return (struct tiling_part){
-        .box.size = {product->d.batch, product->d.rows, product->d.cols, product->a.cols},
-        .first = true,
-        .last = true,
-    };
-}
-
 struct tiling_part tiling_part(const struct tiling *tiling, uint64_t number)
 {
     if (tiling->parts == 1 && number == 0)
-        return whole_of(&tiling->product);
+        return (struct tiling_part){.box = whole_of(&tiling->product), .first = true, .last = true};
     uint64_t rows = tiling->count[DIMENSION_M], cols = tiling->count[DIMENSION_N];
     uint64_t passes = tiling->count[DIMENSION_K];
     struct group group = group_of(tiling, number / passes);
@@ -107,7 +97,7 @@ struct tiling_part tiling_part(const struct tiling *tiling, uint64_t number)
 
     for (enum dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++) {
         bool is_last = index[dimension] + 1 == tiling->count[dimension];
-        uint64_t end = is_last ? extent_of(&tiling->product, dimension)
+        uint64_t end = is_last ? whole_of(&tiling->product).size[dimension]
                                : edge(tiling, dimension, index[dimension] + 1);
         part.box.start[dimension] = edge(tiling, dimension, index[dimension]);
         part.box.size[dimension] = end - part.box.start[dimension];
@@ -121,7 +111,7 @@ double tiling_times_in(const struct tiling_part *part, const struct product *pro
 {
     double times = 1;
     for (enum dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++) {
-        uint64_t extent = extent_of(product, dimension);
+        uint64_t extent = whole_of(product).size[dimension];
         times *= extent == 0 ? 1 : (double)extent / (double)part->box.size[dimension];
     }
     return times;
