@@ -39,6 +39,14 @@ struct view operand_view(const struct layout *layout)
     return view;
 }
 
+uint64_t operand_bytes(const struct layout *layout)
+{
+    uint64_t bytes = layout->rank > 0 ? dtype_size(layout->dtype) : 0;
+    for (unsigned axis = 0; axis < layout->rank; axis++)
+        bytes *= layout->shape[axis];
+    return bytes;
+}
+
 static bool resolve_plain(const struct operand_spec *spec, const char *operand, struct view *view,
                           struct error *error)
 {

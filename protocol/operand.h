@@ -53,6 +53,7 @@ bool operand_resolve(const struct operand_spec *spec, const struct view *matrix,
                      const char *operand, struct view *view, struct error *error);
 
 struct view operand_view(const struct layout *layout); // which starts at 0
+uint64_t operand_bytes(const struct layout *layout);   // of its elements; 0 without a shape
 // A view's type, shape and strides in `rank` entries, or in more if the view needs them.
 struct layout operand_layout(const struct view *view, unsigned rank);
 

@@ -106,15 +106,18 @@ static bool open_client(gemmd_client *client, const gemmd_options *options, stru
     if (options->flags & ~(uint32_t)(GEMMD_ADOPT_SOCKET | GEMMD_CHOOSE_DEVICE | GEMMD_RECONNECT))
         return error_set(error, GEMMD_UNSUPPORTED, "options: the flags 0x%x are not all known",
                          options->flags);
-    const uint32_t *device = options->flags & GEMMD_CHOOSE_DEVICE ? &options->device : NULL;
+    struct request hello = {.op = OP_HELLO,
+                            .version = PROTOCOL_VERSION,
+                            .has_device = options->flags & GEMMD_CHOOSE_DEVICE,
+                            .device = options->device};
     channel_lock(channel);
     bool opened = choose_timeout(channel, options->timeout_ms, error) &&
                   (adopts || dial_path(channel, options->socket_path, &client->address, error)) &&
-                  dial_greet(channel, device, error);
+                  channel_ask(channel, &hello, -1, &(struct exchange){0}, error);
     if (opened && reconnects(options) && channel->was_dismissed) // right after the greeting
         opened = error_set(error, GEMMD_UNAVAILABLE, "%s", channel->failure.message);
     if (opened && reconnects(options) && channel_knows(channel, OP_RESUME)) {
-        client->resume = resume_start(&client->buffers, &client->address, &client->watcher, device);
+        client->resume = resume_start(&client->buffers, &client->address, &client->watcher, &hello);
         opened = client->resume || error_from_errno(error, "cannot make a client");
     }
     channel_unlock(channel);

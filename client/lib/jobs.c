@@ -85,7 +85,8 @@ struct submission {
     const gemmd_product *product;
     const uint64_t *top_k; // NULL for a plain product
     const gemmd_view *to, *from;
-    bool blocks;
+    gemmd_job **job;      // NULL: the call blocks
+    gemmd_result *result; // of one that does, or NULL
 };
 
 static gemmd_job *start(gemmd_client *client, const struct submission *given, struct error *error)
@@ -95,7 +96,7 @@ static gemmd_job *start(gemmd_client *client, const struct submission *given, st
         error_from_errno(error, "cannot make a job");
         return NULL;
     }
-    job->blocks = given->blocks;
+    job->blocks = !given->job;
     if ((given->product ? take_product(&job->spec, given->product, client, error)
                         : take_copy(&job->spec, given->to, given->from, client, error)) &&
         (!given->top_k || take_top_k(&job->spec, *given->top_k, client, error)) &&
@@ -130,25 +131,19 @@ static gemmd_code finish(gemmd_job *job, gemmd_result *result)
     return code;
 }
 
-static gemmd_code submit(gemmd_client *client, const struct submission *given, gemmd_job **job)
+static gemmd_code submit(gemmd_client *client, const struct submission *given)
 {
     struct error error;
-    *job = NULL;
-    if (!client_enter(client, &error))
-        return boundary_report(false, &error);
-    *job = start(client, given, &error);
-    client_leave(client);
-    return boundary_report(*job != NULL, &error);
-}
-
-static gemmd_code block_on(gemmd_client *client, const struct submission *given,
-                           gemmd_result *result)
-{
-    struct error error;
+    if (given->job)
+        *given->job = NULL;
     if (!client_enter(client, &error))
         return boundary_report(false, &error);
     gemmd_job *job = start(client, given, &error);
-    gemmd_code code = job ? finish(job, result) : boundary_report(false, &error);
+    gemmd_code code = boundary_report(job != NULL, &error);
+    if (given->job)
+        *given->job = job;
+    else if (job)
+        code = finish(job, given->result);
     client_leave(client);
     return code;
 }
@@ -157,7 +152,7 @@ gemmd_code gemmd_submit(gemmd_client *client, const gemmd_product *product, gemm
 {
     if (!product || !job)
         return boundary_null("product and job");
-    return submit(client, &(struct submission){.product = product}, job);
+    return submit(client, &(struct submission){.product = product, .job = job});
 }
 
 gemmd_code gemmd_submit_top_k(gemmd_client *client, const gemmd_product *product, uint64_t k,
@@ -165,7 +160,7 @@ gemmd_code gemmd_submit_top_k(gemmd_client *client, const gemmd_product *product
 {
     if (!product || !job)
         return boundary_null("product and job");
-    return submit(client, &(struct submission){.product = product, .top_k = &k}, job);
+    return submit(client, &(struct submission){.product = product, .top_k = &k, .job = job});
 }
 
 gemmd_code gemmd_submit_copy(gemmd_client *client, const gemmd_view *to, const gemmd_view *from,
@@ -173,14 +168,14 @@ gemmd_code gemmd_submit_copy(gemmd_client *client, const gemmd_view *to, const g
 {
     if (!to || !from || !job)
         return boundary_null("to, from and job");
-    return submit(client, &(struct submission){.to = to, .from = from}, job);
+    return submit(client, &(struct submission){.to = to, .from = from, .job = job});
 }
 
 gemmd_code gemmd_multiply(gemmd_client *client, const gemmd_product *product, gemmd_result *result)
 {
     if (!product)
         return boundary_null("product");
-    return block_on(client, &(struct submission){.product = product, .blocks = true}, result);
+    return submit(client, &(struct submission){.product = product, .result = result});
 }
 
 gemmd_code gemmd_top_k(gemmd_client *client, const gemmd_product *product, uint64_t k,
@@ -188,15 +183,14 @@ gemmd_code gemmd_top_k(gemmd_client *client, const gemmd_product *product, uint6
 {
     if (!product)
         return boundary_null("product");
-    return block_on(client, &(struct submission){.product = product, .top_k = &k, .blocks = true},
-                    result);
+    return submit(client, &(struct submission){.product = product, .top_k = &k, .result = result});
 }
 
 gemmd_code gemmd_copy(gemmd_client *client, const gemmd_view *to, const gemmd_view *from)
 {
     if (!to || !from)
         return boundary_null("to and from");
-    return block_on(client, &(struct submission){.to = to, .from = from, .blocks = true}, NULL);
+    return submit(client, &(struct submission){.to = to, .from = from});
 }
 
 bool gemmd_wait(gemmd_job *job, int timeout_ms)

@@ -7,7 +7,6 @@
 #include <time.h>
 
 #include "protocol/unpack.h"
-#include "vocabulary/dtype.h"
 
 enum {
     RETRY_NS = 5000000,
@@ -30,15 +29,6 @@ static gemmd_buffer *find_host_buffer(const struct resume *resume, uint64_t hand
     return buffer && buffer->data ? buffer : NULL;
 }
 
-static bool writes_whole(const struct request *request, const gemmd_buffer *buffer)
-{
-    const struct layout *layout = &request->operands[OPERAND_D].layout;
-    uint64_t bytes = layout->rank > 0 ? dtype_size(layout->dtype) : 0;
-    for (unsigned axis = 0; axis < layout->rank; axis++)
-        bytes *= layout->shape[axis];
-    return bytes >= buffer->size;
-}
-
 // A failure is answered before the jobs ahead of it, whose success mends nothing.
 static void note_outcome(struct resume *resume, const struct journal_entry *entry,
                          const struct request *request, bool failed)
@@ -49,7 +39,7 @@ static void note_outcome(struct resume *resume, const struct journal_entry *entr
     if (!buffer || buffer->spoiled_by > entry->id)
         return;
     resume->spoiled_count -= buffer->spoiled_by != 0;
-    if (failed || clears || writes_whole(request, buffer))
+    if (failed || clears || operand_bytes(&request->operands[OPERAND_D].layout) >= buffer->size)
         buffer->spoiled_by = failed ? entry->id : 0;
     resume->spoiled_count += buffer->spoiled_by != 0;
 }
@@ -57,10 +47,9 @@ static void note_outcome(struct resume *resume, const struct journal_entry *entr
 // No buffer has the handle 0, so this copy fails.
 static void spoil(struct channel *channel, uint64_t handle)
 {
-    struct request request;
-    request_init(&request, OP_COPY, 0);
-    request.operands[OPERAND_A] = (struct operand_spec){.memory = MEMORY_BUFFER};
-    request.operands[OPERAND_D] = (struct operand_spec){.memory = MEMORY_BUFFER, .buffer = handle};
+    struct request request = {.op = OP_COPY,
+                              .operands[OPERAND_A].memory = MEMORY_BUFFER,
+                              .operands[OPERAND_D] = {MEMORY_BUFFER, .buffer = handle}};
     channel_post(channel, &request, -1);
 }
 
@@ -116,12 +105,8 @@ static void greet(struct resume *resume, struct channel *channel)
     if (resume->watcher->number >= 0)
         epoll_ctl(resume->watcher->number, EPOLL_CTL_ADD, channel->socket.number,
                   &(struct epoll_event){.events = EPOLLIN});
-    struct request request;
-    request_init(&request, OP_HELLO, 0);
-    request.has_device = resume->has_device;
-    request.device = resume->device;
     channel->link = LINK_GREETING;
-    channel_post(channel, &request, -1);
+    channel_post(channel, &resume->hello, -1);
 }
 
 static void dial(struct channel *channel, bool may_wait)
@@ -276,7 +261,7 @@ static bool on_greeted(struct channel *channel, struct error *error)
 }
 
 struct resume *resume_start(struct buffers *buffers, const struct sockaddr_un *address,
-                            const struct descriptor *watcher, const uint32_t *device)
+                            const struct descriptor *watcher, const struct request *hello)
 {
     struct resume *resume = calloc(1, sizeof *resume);
     if (!resume || !(resume->unpacker = unpack_create())) {
@@ -288,8 +273,7 @@ struct resume *resume_start(struct buffers *buffers, const struct sockaddr_un *a
     resume->buffers = buffers;
     resume->address = address;
     resume->watcher = watcher;
-    resume->has_device = device != NULL;
-    resume->device = device ? *device : 0;
+    resume->hello = *hello;
     buffers->channel->keeper = &resume->keeper;
     set_next_handle(buffers->channel, 0);
     return resume;

@@ -13,8 +13,7 @@ struct resume {
     struct buffers *buffers;
     const struct sockaddr_un *address;
     const struct descriptor *watcher; // an epoll that must watch the new socket too, if it is open
-    bool has_device;
-    uint32_t device;
+    struct request hello;
 
     struct unpacker *unpacker;
     struct journal_entry entries[CHANNEL_PLACES]; // by place
@@ -26,7 +25,7 @@ struct resume {
     _Atomic uint64_t stale_failures; // of requests that named such a handle
 };
 
-// For a greeted channel, under its lock. `device` is as for dial_greet. NULL without memory.
+// For a greeted channel, under its lock. NULL without memory.
 struct resume *resume_start(struct buffers *buffers, const struct sockaddr_un *address,
-                            const struct descriptor *watcher, const uint32_t *device);
+                            const struct descriptor *watcher, const struct request *hello);
 void resume_destroy(struct resume *resume); // NULL is allowed

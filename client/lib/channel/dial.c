@@ -62,12 +62,3 @@ bool dial_adopt(struct channel *channel, int descriptor, struct error *error)
     return descriptor_keep(&channel->socket, is_open ? descriptor : -1) ||
            error_from_errno(error, "options: descriptor %d cannot be adopted", descriptor);
 }
-
-bool dial_greet(struct channel *channel, const uint32_t *device, struct error *error)
-{
-    struct request request;
-    request_init(&request, OP_HELLO, 0);
-    request.has_device = device != NULL;
-    request.device = device ? *device : 0;
-    return channel_ask(channel, &request, -1, &(struct exchange){0}, error);
-}

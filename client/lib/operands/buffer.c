@@ -142,10 +142,8 @@ static gemmd_buffer *attach(struct buffers *buffers, enum op op, int memfd, uint
         error_from_errno(error, "cannot make a host buffer of %" PRIu64 " bytes", size);
         return NULL;
     }
-    struct request request;
-    request_init(&request, op, 0);
-    request.size = size;
-    gemmd_buffer *buffer = ask_for(buffers, &request, memfd, error);
+    gemmd_buffer *buffer =
+        ask_for(buffers, &(struct request){.op = op, .size = size}, memfd, error);
     if (!buffer) {
         munmap(data, span);
         return NULL;
@@ -199,9 +197,7 @@ gemmd_buffer *buffer_lend(struct buffers *buffers, uint64_t size, struct error *
 
 gemmd_buffer *buffer_open(struct buffers *buffers, const char *name, struct error *error)
 {
-    struct request request;
-    request_init(&request, OP_OPEN, 0);
-    request.name = (struct bytes){name, strlen(name)};
+    struct request request = {.op = OP_OPEN, .name = {name, strlen(name)}};
     return operand_check_name(request.name, "name", error) ? buffer_create(buffers, &request, error)
                                                            : NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "cut.h"
 #include "explain.h"
+#include "operands/array_overlap.h"
 #include "ranker.h"
 #include "vocabulary/dtype.h"
 
@@ -98,20 +99,15 @@ static struct array transposed(struct array array)
     return array;
 }
 
-static bool are_same_elements(const struct array *x, struct array y)
-{
-    return array_is_ordinary(&y) && x->data == y.data && x->dtype == y.dtype && x->rank == y.rank &&
-           memcmp(x->shape, y.shape, sizeof y.shape) == 0 &&
-           memcmp(x->strides, y.strides, sizeof y.strides) == 0;
-}
-
 // Of a matrix and its own transpose, as in a Gram matrix, one copy serves for both.
 static bool upload_kept(struct run *run, struct cut *cut, struct error *error)
 {
     struct array *kept = &run->spec.operands[cut->kept], ordinary = *kept;
     struct array *other = &run->spec.operands[cut->kept == OPERAND_A ? OPERAND_B : OPERAND_A];
     *kept = array_in_matrix(kept, run->kept);
-    if (other->rank > 1 && are_same_elements(&ordinary, transposed(*other))) {
+    struct array turned = transposed(*other);
+    if (array_is_ordinary(other) && other->rank > 1 && other->rank == ordinary.rank &&
+        array_is_same(&ordinary, &turned)) {
         bool conjugate = other->conjugate;
         *other = transposed(*kept);
         other->conjugate = conjugate;
@@ -188,10 +184,7 @@ static void clear_overwritten(const struct spec *spec)
             return;
     }
     const struct layout *layout = &d->buffer->layout;
-    uint64_t bytes = layout->rank > 0 ? dtype_size(layout->dtype) : d->buffer->size;
-    for (unsigned i = 0; i < layout->rank; i++)
-        bytes *= layout->shape[i];
-    if (array_bytes(d) == bytes)
+    if (array_bytes(d) == (layout->rank > 0 ? operand_bytes(layout) : d->buffer->size))
         buffer_clear(d->buffer);
 }
 
