@@ -86,9 +86,11 @@ struct product product_scores(const struct product *product)
 
 static bool find_name(const char *const *names, unsigned count, const char *name, unsigned *index)
 {
-    for (*index = 0; *index < count; ++*index) {
-        if (strcmp(name, names[*index]) == 0)
+    for (unsigned i = 0; i < count; i++) {
+        if (strcmp(name, names[i]) == 0) {
+            *index = i;
             return true;
+        }
     }
     return false;
 }
@@ -105,11 +107,7 @@ const char *activation_name(gemmd_activation activation)
 
 bool activation_parse(const char *name, gemmd_activation *activation)
 {
-    unsigned index;
-    if (!find_name(activation_names, ACTIVATION_COUNT, name, &index))
-        return false;
-    *activation = (gemmd_activation)index;
-    return true;
+    return find_name(activation_names, ACTIVATION_COUNT, name, activation);
 }
 
 const char *precision_name(gemmd_precision precision)
@@ -119,11 +117,7 @@ const char *precision_name(gemmd_precision precision)
 
 bool precision_parse(const char *name, gemmd_precision *precision)
 {
-    unsigned index;
-    if (!find_name(precision_names, PRECISION_COUNT, name, &index))
-        return false;
-    *precision = (gemmd_precision)index;
-    return true;
+    return find_name(precision_names, PRECISION_COUNT, name, precision);
 }
 
 bool precision_take_tf32(gemmd_precision *precision, struct error *error)
@@ -142,11 +136,7 @@ const char *route_name(gemmd_route route)
 
 bool route_parse(const char *name, gemmd_route *route)
 {
-    unsigned index;
-    if (!find_name(route_names, ROUTE_COUNT, name, &index))
-        return false;
-    *route = (gemmd_route)index;
-    return true;
+    return find_name(route_names, ROUTE_COUNT, name, route);
 }
 
 gemmd_route route_without_repack(gemmd_route route)
