@@ -45,7 +45,7 @@ bool experience_prefers_device(struct experience *experience, const struct solve
     // The lesser of two times is neither a stray one nor that of a first call, which sets up.
     double host_us = fmin(kind.host[0], kind.host[1]) * forecast.host_us;
     double device_us = fmin(kind.device[0], kind.device[1]) * forecast.device_us;
-    bool is_promising = host_us > EXPERIENCE_MARGIN * forecast.device_us;
+    bool is_promising = host_us > EXPERIENCE_MARGIN * (forecast.device_us - forecast.caution_us);
     if (kind.device[1] == 0)
         return is_promising;
 

@@ -19,8 +19,9 @@ static const double POLICY_TRIP_US = 1500;   // mostly for waking processes that
 static const double POLICY_EARLY_BYTES = 128 << 20;
 static const double POLICY_CORE_BYTE_RATE = 6e3;
 static const double POLICY_BUS_BYTE_RATE = 16e3;
+static const double POLICY_GOOD_BUS_BYTE_RATE = 32e3; // only for deciding what is worth measuring
 
-static void policy_count_cores(struct policy *policy)
+void policy_count_cores(struct policy *policy)
 {
     cpu_set_t allowed;
     long cores =
@@ -70,20 +71,22 @@ static double policy_host_us(const struct policy *policy, const struct solve *so
     return routine_flops(solve) / (POLICY_CORE_RATE * cores * (single ? 2 : 1));
 }
 
-static double policy_moving_us(const struct policy *policy, double bytes)
+static double policy_moving_us(const struct policy *policy, double bytes, double bus_rate)
 {
     double early = fmin(bytes, POLICY_EARLY_BYTES);
-    double later_rate =
-        fmin(POLICY_CORE_BYTE_RATE * ceil(policy->cores / 2.0), POLICY_BUS_BYTE_RATE);
+    double later_rate = fmin(POLICY_CORE_BYTE_RATE * ceil(policy->cores / 2.0), bus_rate);
     return early / POLICY_CORE_BYTE_RATE + (bytes - early) / later_rate;
 }
 
 struct forecast policy_forecast(const struct policy *policy, const struct solve *solve,
                                 double bytes, double rate)
 {
-    return (struct forecast){policy_host_us(policy, solve), POLICY_TRIP_US +
-                                                                policy_moving_us(policy, bytes) +
-                                                                routine_device_us(solve, rate)};
+    double moving_us = policy_moving_us(policy, bytes, POLICY_BUS_BYTE_RATE);
+    return (struct forecast){
+        .host_us = policy_host_us(policy, solve),
+        .device_us = POLICY_TRIP_US + moving_us + routine_device_us(solve, rate),
+        .caution_us = moving_us - policy_moving_us(policy, bytes, POLICY_GOOD_BUS_BYTE_RATE),
+    };
 }
 
 bool policy_prefers_device(const struct policy *policy, const struct solve *solve, double bytes,

@@ -13,9 +13,11 @@ struct policy {
 };
 
 struct policy policy_from_environment(void);
+void policy_count_cores(struct policy *policy); // sets the last two alone, for the calling thread
 
 struct forecast {
     double host_us, device_us; // the latter with the trip there and back
+    double caution_us;         // of device_us, which a good host would not need
 };
 
 // For a device that multiplies at `rate` operations a microsecond, with `bytes` to move.

@@ -72,6 +72,19 @@ Test(blas_experience, a_slow_spell_of_the_device_is_forgotten)
     cr_assert_str_eq(run(4, 100, 40), "DDDD");
 }
 
+// As in a randomised PCA of 40960 x 2048, on 16 cores with an H100.
+Test(blas_experience, a_large_thin_call_is_tried_once_a_good_bus_would_win)
+{
+    const struct policy policy = {.cores = 16, .threads = 16};
+    double bytes = 8.0 * (40960 * 2048 + (40960 + 2048) * 60);
+    struct forecast forecast = policy_forecast(&policy, &THIN, bytes, 55e6);
+    for (int ms = 45; ms <= 55; ms += 10) {
+        experience_note(&experience, &THIN, forecast, false, 1e3 * ms);
+        experience_note(&experience, &THIN, forecast, false, 1e3 * ms);
+        cr_assert_eq(experience_prefers_device(&experience, &THIN, forecast), ms == 55);
+    }
+}
+
 Test(blas_experience, only_like_calls_share_it)
 {
     run(2, 100, 40);
