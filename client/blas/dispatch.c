@@ -97,17 +97,24 @@ static enum tally_outcome dispatch_fall_back(enum tally_outcome outcome, const s
     return outcome;
 }
 
-// TALLY_OFFLOADED, or the reason against.
+// The device's rate for a type: INFINITY until the daemon is asked, and 0 if there is no GPU.
+static _Atomic double rates[TALLY_TYPES] = {INFINITY, INFINITY, INFINITY, INFINITY};
+
+// TALLY_OFFLOADED, or the reason against. Asking wakes a thread, which among the spinning ones of
+// the program's BLAS can take as long as the call: so a GPU's known rate is enough to keep one.
 static enum tally_outcome dispatch_judge(const struct solve *solve, double bytes)
 {
     struct connection_device device;
     struct error error;
-    if (!policy_prefers_device(&policy, solve, bytes, INFINITY))
+    _Atomic double *known = &rates[tally_type(solve->dtype)];
+    double rate = *known;
+    if (!policy_prefers_device(&policy, solve, bytes, rate > 0 ? rate : INFINITY))
         return TALLY_THIN;
     if (!connection_describe(solve->dtype, &device, &error))
         return dispatch_fall_back(TALLY_NO_DAEMON, &error);
     if (!device.is_gpu && !policy.forced)
         return TALLY_NO_GPU;
+    *known = device.rate;
     return policy_prefers_device(&policy, solve, bytes, device.rate) ? TALLY_OFFLOADED : TALLY_THIN;
 }
 
@@ -129,8 +136,6 @@ struct trial {
 // The daemon is asked only once a GPU might win, since a kept call must not wait for it.
 static bool dispatch_try(struct trial *trial, const struct solve *solve, double bytes)
 {
-    // INFINITY until the daemon is asked, and 0 if there is no GPU.
-    static _Atomic double rates[TALLY_TYPES] = {INFINITY, INFINITY, INFINITY, INFINITY};
     _Atomic double *known = &rates[tally_type(solve->dtype)];
     double rate = *known;
     if (rate == 0)

@@ -44,13 +44,15 @@ static void host_dgemm(void)
     side = 'h';
 }
 
+static int64_t columns = 2;
+
 static const char *run_five(void)
 {
     static char sides[6];
     struct host host = {"dgemm_", ROUTINE_GEMM, GEMMD_F64, .function = (void *)host_dgemm};
     struct call call = {
         &host,
-        {ROUTINE_GEMM, GEMMD_F64, .trans = 'N', .trans_b = 'N', .m = 8192, .n = 2, .k = 8192,
+        {ROUTINE_GEMM, GEMMD_F64, .trans = 'N', .trans_b = 'N', .m = 8192, .n = columns, .k = 8192,
          .alpha = {1}},
         .lds = {8192, 8192, 8192},
     };
@@ -78,6 +80,14 @@ Test(blas_dispatch, it_comes_back_if_the_device_is_slower)
 
 Test(blas_dispatch, it_stays_if_the_card_is_known_to_be_slower)
 {
+    device.rate = 1;
+    cr_assert_str_eq(run_five(), "hhhhh");
+    cr_assert_eq(descriptions, 1);
+}
+
+Test(blas_dispatch, a_call_that_only_a_faster_card_would_get_asks_the_daemon_once)
+{
+    columns = 1 << 20;
     device.rate = 1;
     cr_assert_str_eq(run_five(), "hhhhh");
     cr_assert_eq(descriptions, 1);
