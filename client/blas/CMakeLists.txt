@@ -5,6 +5,7 @@ gemmd_folder(blas
   dispatch.c
   exclusion.c
   experience.c
+  gather.c
   host.c
   notice.c
   policy.c

@@ -1,7 +1,8 @@
 // The functions that programs call: each routine of vocabulary/routines.h, under each way of naming
-// it. All have the one signature that host.h explains.
+// it. All have the one signature that host.h explains. And there is Fortran's copy, for gather.h.
 
 #include "dispatch.h"
+#include "gather.h"
 
 #define PARAMETER(i) , uint64_t word##i
 #define WORD(i) word##i,
@@ -17,16 +18,24 @@
         dispatch(&host, &(struct arguments){{real0, real1}, {HOST_EACH_WORD(WORD)}});              \
     }
 
-// The plain name, NumPy 1's, SciPy's and NumPy 2's.
-#define NAMINGS(name, routine, dtype, cblas)                                                       \
-    ENTRY(name, routine, dtype, cblas, false)                                                      \
-    ENTRY(name##64_, routine, dtype, cblas, true)                                                  \
-    ENTRY(scipy_##name, routine, dtype, cblas, false)                                              \
-    ENTRY(scipy_##name##64_, routine, dtype, cblas, true)
+#define COPY(symbol, dtype_, wide_)                                                                \
+    void symbol(const void *count, const void *from, const void *from_step, void *to,              \
+                const void *to_step)                                                               \
+    {                                                                                              \
+        static struct host host = {.name = #symbol, .dtype = (dtype_), .wide = (wide_)};           \
+        gather_copy(count, from, from_step, to, to_step, &host);                                   \
+    }
 
-#define FORTRAN(name, routine, dtype) NAMINGS(name##_, routine, dtype, false)
+// The plain name, NumPy 1's, SciPy's and NumPy 2's.
+#define NAMINGS(MAKE, name, ...)                                                                   \
+    MAKE(name, __VA_ARGS__, false)                                                                 \
+    MAKE(name##64_, __VA_ARGS__, true)                                                             \
+    MAKE(scipy_##name, __VA_ARGS__, false)                                                         \
+    MAKE(scipy_##name##64_, __VA_ARGS__, true)
+
+#define FORTRAN(name, routine, dtype) NAMINGS(ENTRY, name##_, routine, dtype, false)
 #define BOTH(name, routine, dtype)                                                                 \
-    FORTRAN(name, routine, dtype) NAMINGS(cblas_##name, routine, dtype, true)
+    FORTRAN(name, routine, dtype) NAMINGS(ENTRY, cblas_##name, routine, dtype, true)
 
 #define COMPLEX_BLAS(routine, c, z, ...) BOTH(c, routine, GEMMD_C64) BOTH(z, routine, GEMMD_C128)
 #define BLAS(routine, s, d, c, z, ...)                                                             \
@@ -40,6 +49,11 @@
 #pragma GCC visibility push(default)
 
 #include "vocabulary/routines.h"
+
+NAMINGS(COPY, scopy_, GEMMD_F32)
+NAMINGS(COPY, dcopy_, GEMMD_F64)
+NAMINGS(COPY, ccopy_, GEMMD_C64)
+NAMINGS(COPY, zcopy_, GEMMD_C128)
 
 // AddressSanitizer ends a program in which it is not the first library, for fear that an earlier
 // one replaces malloc. This one does not. It asks before it is ready to check anything.

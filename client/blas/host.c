@@ -79,16 +79,22 @@ void host_find(struct host *host)
     dlerror(); // The program would find our searches there.
 }
 
+void *host_require(const struct host *host)
+{
+    void *function = host->function;
+    if (!function) {
+        notice("this call needs the program's own %s, but it has loaded none", host->name);
+        abort();
+    }
+    return function;
+}
+
 #define HOST_TYPE(i) , uint64_t
 #define HOST_WORD(i) , arguments->words[i]
 
 void host_run(const struct host *host, const struct arguments *arguments)
 {
     typedef void routine(double, double HOST_EACH_WORD(HOST_TYPE));
-    routine *function = (routine *)host->function;
-    if (!function) {
-        notice("this call needs the program's own %s, but it has loaded none", host->name);
-        abort();
-    }
+    routine *function = (routine *)host_require(host);
     function(arguments->reals[0], arguments->reals[1] HOST_EACH_WORD(HOST_WORD));
 }

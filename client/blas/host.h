@@ -53,7 +53,8 @@ struct host {
 
 // Sets `wide`, and then `function` if the program has one.
 void host_find(struct host *host);
-// Aborts if it has none: BLAS has no way to report a failure.
+// These abort if it has none: BLAS has no way to report a failure.
+void *host_require(const struct host *host);
 void host_run(const struct host *host, const struct arguments *arguments);
 
 static inline int64_t host_load(const struct host *host, const void *integers, int64_t index)

@@ -262,9 +262,10 @@ def test_the_library_exports_blas_and_nothing_else():
     real, hermitian = ["orgqr", "ormqr", "syevd", "syevr"], ["ungqr", "unmqr", "heevd", "heevr"]
     blas = [p + name for p in "sdcz" for name in level_3(p)]
     lapack = [p + name for p in "sdcz" for name in shared + (real if p in "sd" else hermitian)]
+    fortran = blas + lapack + [p + "copy" for p in "sdcz"]
     assert {line.split()[-1] for line in listing.splitlines()} == {
         prefix + name + suffix
         for prefix in ("", "scipy_")
-        for name in [f"{name}_" for name in blas + lapack] + [f"cblas_{name}" for name in blas]
+        for name in [f"{name}_" for name in fortran] + [f"cblas_{name}" for name in blas]
         for suffix in ("", "64_")
     } | {"__asan_default_options"}

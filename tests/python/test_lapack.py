@@ -111,6 +111,17 @@ def test_numpys_solvers_are_reached(daemon, python):
     assert symbols("d", "gesv getrf potrf geqrf orgqr syevd gesdd gelsd") <= offloaded(result)
 
 
+@pytest.mark.parametrize("python", [DEBIAN_PYTHON, sys.executable], ids=["debian", "pypi"])
+def test_numpys_transposing_copies_keep_every_element(daemon, python):
+    script = """
+import numpy as np
+for dtype in "dD":
+    b = np.random.default_rng(0).normal(size=(2053, 1024)).view(dtype)
+    assert (np.linalg.solve(2 * np.eye(2053, dtype=dtype), b) == b / 2).all()
+"""
+    gemmctl_run(python, "-c", script, env=daemon.env)
+
+
 def test_what_the_daemon_has_no_room_for_stays_with_the_program(start_daemon):
     script = """
 import numpy as np

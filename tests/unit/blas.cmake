@@ -6,3 +6,6 @@ target_link_options(unit-blas PRIVATE LINKER:--wrap=connection_multiply LINKER:-
 gemmd_test(unit blas-dispatch SOURCES blas_dispatch.c LIBRARIES blas m)
 target_link_options(unit-blas-dispatch PRIVATE
   LINKER:--wrap=connection_describe,--wrap=connection_multiply,--wrap=clock_gettime)
+
+gemmd_test(unit blas-gather SOURCES blas_gather.c LIBRARIES blas m)
+target_link_options(unit-blas-gather PRIVATE LINKER:--wrap=policy_count_cores,--wrap=clock_gettime)
