@@ -47,7 +47,7 @@ static struct gather {
     unsigned slow_calls;  // in this run, while it has no helpers
     unsigned threads;     // with the caller
     double element_ns;    // in the last call without helpers
-    int64_t loss_ns;      // against that, and never under 0
+    int64_t loss_ns;      // against that
     int64_t rest_end_ns;
 
     _Alignas(CACHE_LINE) _Atomic int64_t active_ns; // when a call last began or ended
@@ -107,6 +107,15 @@ static void gather_start_helper(unsigned shift, unsigned place, unsigned threads
     errno = saved_errno;
 }
 
+// A call that touches new pages outlasts a pause. One that was left by longjmp never ends.
+static bool gather_run_goes_on(int64_t now_ns)
+{
+    if (now_ns - gather.active_ns < PAUSE_NS)
+        return true;
+    int64_t patience_ns = gather.is_taken ? REST_NS : PAUSE_NS;
+    return now_ns - gather.active_ns < patience_ns;
+}
+
 static void *gather_help(void *post)
 {
     unsigned shift = (unsigned)((uintptr_t)post >> 16);
@@ -114,7 +123,7 @@ static void *gather_help(void *post)
     if (place + 1 < threads)
         gather_start_helper(shift, place + 1, threads);
     for (int64_t now = gather_now_ns(), worked = now;
-         gather.shift == shift && now - gather.active_ns < PAUSE_NS; now = gather_now_ns()) {
+         gather.shift == shift && gather_run_goes_on(now); now = gather_now_ns()) {
         if (gather_take(&gather.shares[place]))
             worked = gather_now_ns();
         else if (now - worked > SPIN_NS)
@@ -174,8 +183,8 @@ static void gather_note_alone(int64_t count, int64_t ns, int64_t now_ns)
 static void gather_note_shared(unsigned shift, int64_t count, int64_t ns, int64_t now_ns)
 {
     gather.loss_ns += ns - (int64_t)(gather.element_ns * (double)count);
-    if (gather.loss_ns < 0)
-        gather.loss_ns = 0;
+    if (gather.loss_ns < -REST_NS) // Gains pay for page faults, but only so far.
+        gather.loss_ns = -REST_NS;
     if (gather.loss_ns > MOST_LOSS_NS) {
         gather.rest_end_ns = now_ns + REST_NS;
         gather_dismiss(shift);
@@ -239,7 +248,8 @@ static __attribute__((noinline)) void gather_consider(const void *count, const v
     else
         gather_run(&copy);
 
-    int64_t end = gather.active_ns = gather_now_ns();
+    int64_t end = gather_now_ns();
+    gather.active_ns = end;
     if (shift % 2)
         gather_note_shared(shift, copy.count, end - start, end);
     else

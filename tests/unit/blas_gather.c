@@ -147,6 +147,15 @@ Test(blas_gather, helpers_that_lose_time_stay_away_for_a_while)
     cr_assert_eq(copy_rows(RUN + 1), RUN + 3);
 }
 
+Test(blas_gather, helpers_that_have_gained_time_outlast_one_long_call)
+{
+    cr_assert_eq(copy_rows(RUN + 100), RUN + 300);
+    share_ns = 7000000;
+    cr_assert_eq(copy_rows(1), 3);
+    share_ns = 0;
+    cr_assert_eq(copy_rows(1), 3);
+}
+
 Test(blas_gather, a_forked_child_counts_on_no_helper)
 {
     copy_rows(RUN + 1);
