@@ -361,8 +361,9 @@ typedef struct gemmd_problem {
     gemmd_buffer **staging;
 } gemmd_problem;
 
-// Blocks, and sets LAPACK's `info`. If it fails, the operands are untouched. GEMMD_UNSUPPORTED then
-// means that the problem is for another LAPACK, as one is whose matrix holds a NaN.
+// Blocks, and sets LAPACK's `info`. If it fails, the operands are as they were.
+// GEMMD_UNSUPPORTED then means that the problem is for another LAPACK, as one is whose matrix holds
+// a NaN.
 gemmd_code gemmd_solve(gemmd_client *client, const gemmd_problem *problem, int32_t *info);
 
 #pragma GCC visibility pop

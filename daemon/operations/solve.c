@@ -1,6 +1,6 @@
-// solve: one routine of vocabulary/routines.h, on operands that lie packed in a host buffer. They
-// go to a workspace of the same layout, are solved there, and the results come back last. So until
-// then the buffer is as it was: the job can run again after a fault, or be given up at once.
+// solve: one routine of vocabulary/routines.h, on operands that lie packed in a buffer. They go to
+// a workspace of the same layout, are solved there, and the results come back last. So until then
+// the buffer is as it was: the job can run again after a fault, or be given up at once.
 #include "operands.h"
 #include "table.h"
 #include "tiling/tiling.h"
@@ -42,8 +42,9 @@ static bool admit(struct job *job, const struct request *request, struct error *
     if (!buffer || !routine_check_job(&solving->solve, error))
         return false;
     solving->layout = routine_lay_out(&solving->solve);
-    if (!buffer->host)
-        return error_set(error, GEMMD_INVALID_ARGUMENT, "buffer: it must be a host buffer");
+    if (view_is_present(&buffer->matrix))
+        return error_set(error, GEMMD_INVALID_ARGUMENT,
+                         "buffer: it must be a host buffer, or a device buffer of raw bytes");
     return buffer->size >= solving->layout.size ||
            error_set(error, GEMMD_INVALID_ARGUMENT,
                      "buffer: the operands end at byte %ju, but it has %ju",
@@ -107,7 +108,7 @@ static void end_task(const struct task *task, enum task_outcome outcome)
 struct crossing {
     struct task *task;
     bool uploads;
-    struct place host, device;
+    struct place buffer, workspace;
     struct transfer transfers[BANDS + ROUTINE_OPERANDS]; // no routine has two triangles
     size_t count;
 };
@@ -115,8 +116,8 @@ struct crossing {
 static void crossing_copy(struct crossing *crossing, struct view bytes)
 {
     crossing->transfers[crossing->count++] =
-        (struct transfer){crossing->uploads ? crossing->device : crossing->host,
-                          crossing->uploads ? crossing->host : crossing->device,
+        (struct transfer){crossing->uploads ? crossing->workspace : crossing->buffer,
+                          crossing->uploads ? crossing->buffer : crossing->workspace,
                           {bytes, bytes},
                           NULL};
 }
@@ -125,9 +126,10 @@ static void crossing_copy(struct crossing *crossing, struct view bytes)
 static void crossing_zero(const struct crossing *crossing, uint64_t from, uint64_t size)
 {
     if (crossing->uploads && size > 0)
-        task_zero(crossing->task,
-                  (struct place){crossing->device.memory, false, crossing->device.offset + from},
-                  size);
+        task_zero(
+            crossing->task,
+            (struct place){crossing->workspace.memory, false, crossing->workspace.offset + from},
+            size);
 }
 
 // Takes the columns that begin between two bytes of the operand. As bytes, they are rows.
@@ -160,8 +162,8 @@ static void send_copies(struct job *job)
         .uploads = uploads,
     };
     launch_count(job, crossing.task, 0);
-    crossing.host = job_place(job, RESULTS);
-    crossing.device = arena_place(job->workspace);
+    crossing.buffer = job_place(job, RESULTS);
+    crossing.workspace = arena_place(job->workspace);
 
     for (unsigned i = 0; i <= ROUTINE_OPERANDS; i++) {
         bool is_info = i == ROUTINE_OPERANDS;

@@ -8,6 +8,8 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "support/raw.h"
@@ -168,7 +170,7 @@ Test(solve, a_request_that_breaks_a_rule_is_refused_and_spoils_its_buffer)
     }
     wrong = chain.request;
     wrong.operands[OPERAND_D].buffer = raw_device(&raw, 100, 100, 0).spec.buffer;
-    RAW_EXPECT(raw_call(&raw, wrong), GEMMD_INVALID_ARGUMENT, "host buffer");
+    RAW_EXPECT(raw_call(&raw, wrong), GEMMD_INVALID_ARGUMENT, "raw bytes");
     RAW_OK(raw_call(&raw, chain.request));
     chain_check(&chain);
     raw_close(&raw);
@@ -229,4 +231,98 @@ Test(solve, the_library_takes_any_layout_and_touches_only_the_triangle)
     }
     gemmd_disconnect(client);
     daemon_stop(&daemon);
+}
+
+// A tall matrix of nine panels, whose LU is known: its top is twice the identity.
+enum {
+    TALL_ROWS = 1000003,
+    TALL_COLS = 17,
+    TALL_PITCH = TALL_ROWS + 2,
+    TALL_BYTES = sizeof(double) * TALL_PITCH * TALL_COLS,
+};
+
+static struct {
+    struct daemon daemon;
+    gemmd_client *client;
+    double *a;
+    int32_t pivots[TALL_COLS], info;
+} tall;
+
+static double tall_element(int row, int col, bool is_factor)
+{
+    if (row < TALL_COLS)
+        return 2 * (row == col);
+    return (double)((row + col) % 13) / (is_factor && row < TALL_ROWS ? 32 : 16);
+}
+
+static void tall_start(const char *pool_size)
+{
+    tall.daemon = daemon_start("--pool-size", pool_size, NULL);
+    gemmd_options options = {.size = sizeof options, .socket_path = tall.daemon.socket};
+    cr_assert_eq(gemmd_connect(&options, &tall.client), GEMMD_OK);
+    tall.a = mmap(NULL, TALL_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(tall.a, MAP_FAILED);
+    for (int i = 0; i < TALL_PITCH * TALL_COLS; i++)
+        tall.a[i] = tall_element(i % TALL_PITCH, i / TALL_PITCH, false);
+    tall.info = -1;
+}
+
+static void tall_solve(gemmd_code expected)
+{
+    gemmd_problem problem = {sizeof problem, "getrf", .m = TALL_ROWS, .n = TALL_COLS};
+    problem.operands[0] = gemmd_view_of(tall.a, GEMMD_F64, TALL_ROWS, TALL_COLS);
+    problem.operands[0].strides[0] = 1;
+    problem.operands[0].strides[1] = TALL_PITCH;
+    problem.operands[1] = gemmd_view_of(tall.pivots, GEMMD_I32, TALL_COLS, 1);
+    cr_assert_eq(gemmd_solve(tall.client, &problem, &tall.info), expected, "%s",
+                 gemmd_last_error());
+    bool solved = expected == GEMMD_OK;
+    int wrong = tall.info != (solved ? 0 : -1);
+    for (int i = 0; i < TALL_PITCH * TALL_COLS; i++)
+        wrong += tall.a[i] != tall_element(i % TALL_PITCH, i / TALL_PITCH, solved);
+    for (int i = 0; i < TALL_COLS; i++)
+        wrong += tall.pivots[i] != (solved ? i + 1 : 0);
+    cr_assert_eq(wrong, 0);
+    gemmd_disconnect(tall.client);
+}
+
+static double tall_count_refusals(void)
+{
+    struct raw raw = raw_connect(&tall.daemon);
+    double count = raw_status(&raw, "jobs.failed") + raw_status(&raw, "jobs.rejected");
+    raw_close(&raw);
+    return count;
+}
+
+Test(solve, a_large_one_crosses_in_panels)
+{
+    tall_start("1G");
+    tall_solve(GEMMD_OK);
+    cr_assert_eq(tall_count_refusals(), 0);
+    daemon_stop(&tall.daemon);
+}
+
+Test(solve, a_large_one_does_without_a_device_buffer_where_there_is_no_room)
+{
+    tall_start("380M");
+    tall_solve(GEMMD_OK);
+    cr_assert_eq(tall_count_refusals(), 1);
+    daemon_stop(&tall.daemon);
+}
+
+static void kill_daemon_and_allow_writing(int number)
+{
+    (void)number;
+    kill(tall.daemon.pid, SIGKILL);
+    waitid(P_PID, (id_t)tall.daemon.pid, &(siginfo_t){0}, WEXITED | WNOWAIT);
+    mprotect(tall.a, TALL_BYTES, PROT_READ | PROT_WRITE);
+}
+
+Test(solve, a_daemon_that_dies_after_the_first_panel_of_results_leaves_the_operands_as_they_were)
+{
+    tall_start("1G");
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = kill_daemon_and_allow_writing}, NULL);
+    cr_assert_eq(mprotect(tall.a, TALL_BYTES, PROT_READ), 0);
+    tall_solve(GEMMD_UNAVAILABLE);
+    daemon_kill(&tall.daemon);
 }
