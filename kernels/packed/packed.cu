@@ -28,7 +28,9 @@ constexpr __host__ __device__ unsigned loaded_rows(const kernel_product &product
     return launch_clamp(product.m, tile.m);
 }
 
-__device__ void produce(const PackedWork &work, packed_tile tile, uint32_t shared)
+// The consumers bind int4, so they should begin soon. If every block filled its ring at once, the
+// first stages would wait among all the others.
+__device__ void produce(const PackedWork &work, packed_tile tile, bool is_int4, uint32_t shared)
 {
     const packed_shared &layout = work.layout;
     unsigned bytes = 2 * loaded_rows(work.product, tile) * TMA_LINE + layout.boxes * layout.box;
@@ -42,6 +44,8 @@ __device__ void produce(const PackedWork &work, packed_tile tile, uint32_t share
             dependency_wait(false);
 #pragma unroll 1
         for (unsigned step = share.step; step < share.end; step++, ring.advance(layout)) {
+            if (is_int4 && i == blockIdx.x && step == share.step + 1)
+                barrier_wait(PackedRing(shared).full(layout), 0);
             barrier_wait(ring.empty(layout), ring.lap ^ 1);
             if (!elect_one())
                 continue;
@@ -64,7 +68,8 @@ __device__ void produce(const PackedWork &work, packed_tile tile, uint32_t share
     dependency_wait();
 }
 
-template <unsigned TileIndex>
+// int4 has kernels of its own, since the wider codes would make its registers spill.
+template <unsigned TileIndex, bool IsInt4>
 __global__ __launch_bounds__(
     threads_of(packed_tile_at(TileIndex)),
     packed_tile_at(TileIndex).blocks) void packed_kernel(const __grid_constant__ PackedWork work)
@@ -88,21 +93,22 @@ __global__ __launch_bounds__(
         if constexpr (borrows_registers(tile))
             registers_shrink<40>();
         if (warp == consumer_warps)
-            produce(work, tile, address);
+            produce(work, tile, IsInt4, address);
     } else {
         if constexpr (borrows_registers(tile))
             registers_grow<232>();
-        PackedConsumer<TileIndex>(work, address, warp).run();
+        PackedConsumer<TileIndex, IsInt4>(work, address, warp).run();
     }
 }
 
+// Every kernel, at 2 · tile + (the codes are int4).
 template <unsigned... Index>
 constexpr auto list_kernels(std::integer_sequence<unsigned, Index...>)
 {
-    return std::array{packed_kernel<Index>...};
+    return std::array{packed_kernel<Index / 2, Index % 2 != 0>...};
 }
 
-const auto kernels = list_kernels(std::make_integer_sequence<unsigned, PACKED_TILES>());
+const auto kernels = list_kernels(std::make_integer_sequence<unsigned, 2 * PACKED_TILES>());
 
 bool encode_maps(PackedWork *work, packed_tile tile)
 {
@@ -155,6 +161,6 @@ launch_status packed_launch(const launch_context *context, const kernel_product 
 
     unsigned blocks =
         std::min(work.schedule.units * work.splits, tile.blocks * context->processors);
-    return grid_launch(context, {blocks, threads_of(tile), work.layout.size}, kernels[options.tile],
-                       work);
+    return grid_launch(context, {blocks, threads_of(tile), work.layout.size},
+                       kernels[2 * options.tile + (weight->type == GEMMD_PACKED_INT4)], work);
 }

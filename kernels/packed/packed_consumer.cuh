@@ -7,7 +7,7 @@
 #include "packed_sums.cuh"
 #include "ptx/wgmma.cuh"
 
-template <unsigned TileIndex>
+template <unsigned TileIndex, bool IsInt4>
 class PackedConsumer
 {
     static constexpr packed_tile tile = packed_tile_at(TileIndex);
@@ -67,7 +67,7 @@ class PackedConsumer
     template <bool Bf16>
     __device__ __forceinline__ void multiply(Sums &sums, const Share &share)
     {
-        if (work.weight.type == GEMMD_PACKED_INT4)
+        if constexpr (IsInt4)
             multiply<Bf16, GEMMD_PACKED_INT4>(sums, share);
         else if (work.weight.type == GEMMD_PACKED_INT8)
             multiply<Bf16, GEMMD_PACKED_INT8>(sums, share);
