@@ -49,6 +49,8 @@ __launch_bounds__(threads_of(tma_tile_at(TileIndex)),
     extern __shared__ __align__(TMA_PANEL_ALIGNMENT) char shared[];
     uint32_t address = uniform(shared_address(shared));
 
+    if (unsigned turn = threadIdx.x / 32 - 1; Kind == FED && turn < storer_warps<FED>)
+        feeder_prefetch(work, turn * gridDim.x + blockIdx.x);
     if (threadIdx.x == 0) {
         for (Ring<TileIndex> ring(address); ring.lap == 0; ring.advance()) {
             barrier_init(ring.full(), 1);
@@ -183,8 +185,10 @@ launch_status tma_prepare(void)
 launch_status tma_launch(const launch_context *context, const kernel_product *product,
                          tma_options options, const kernel_input sources[2])
 {
-    unsigned clusters =
-        std::min(tma_schedule_of(product, options).units, context->processors / options.cluster);
+    tma_schedule schedule = tma_schedule_of(product, options);
+    unsigned clusters = std::min(schedule.units, context->processors / options.cluster);
+    if (sources)
+        clusters = tma_feed_clusters(schedule, options, clusters);
     unsigned blocks = clusters * options.cluster;
     Work work = work_of(product, options, clusters);
     if (sources) {

@@ -45,6 +45,17 @@ KERNEL_ARITHMETIC unsigned tma_least(unsigned one, uint64_t other)
     return one < other ? one : (unsigned)other;
 }
 
+// A wave of whole columns of a band needs the fewest strips. So a few SMs stay idle, if that makes
+// no more waves.
+KERNEL_ARITHMETIC unsigned tma_feed_clusters(struct tma_schedule schedule,
+                                             struct tma_options options, unsigned most)
+{
+    unsigned fewer = most - most % tma_least(TMA_BAND / options.cluster, schedule.down);
+    return fewer > 0 && launch_tiles(schedule.units, fewer) == launch_tiles(schedule.units, most)
+               ? fewer
+               : most;
+}
+
 KERNEL_ARITHMETIC struct tma_feed tma_feed_of(const struct kernel_product *product,
                                               struct tma_options options, bool feeds_a,
                                               bool feeds_b, unsigned blocks)

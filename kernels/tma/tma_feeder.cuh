@@ -13,15 +13,10 @@ __device__ inline uint32_t *cell_counter(const Work &work, tma_cell cell)
     return work.counters + first_cell_counter + cell.strip * work.feed.depth + cell.depth;
 }
 
-// One warp's copy of a patch. Making it starts the loads, and `store` waits for them. A patch that
-// would reach past the end of its lines moves back instead, and writes some values a second time.
-//
-// A misaligned line overlaps one chunk more than there are lanes. Lane i loads that of line i, and
-// also that line's first, which no other lane needs: so shuffles give each lane the next chunk.
-class Patch
-{
-  public:
-    __device__ Patch(const Work &work, tma_cell cell, unsigned index) : lane(lane_anew())
+// Where a patch comes from and goes to. One that would reach past the end of its lines moves back
+// instead, and writes some values a second time.
+struct PatchPlace {
+    __device__ PatchPlace(const Work &work, tma_cell cell, unsigned index)
     {
         bool is_b = cell.strip >= work.feed.a_strips;
         const kernel_input &from = work.sources[is_b], &to = is_b ? work.product.b : work.product.a;
@@ -36,20 +31,43 @@ class Patch
 
         target = to.address + 2 * (line * to.pitch + element);
         target_pitch = 2 * TMA_PATCH_GAP * to.pitch;
-        uint64_t source = from.address + 2 * (line * from.pitch + element);
+        source = from.address + 2 * (line * from.pitch + element);
+        pitch = 2 * TMA_PATCH_GAP * from.pitch;
         shift = source % LAUNCH_CHUNK;
-        unsigned pitch = 2 * TMA_PATCH_GAP * from.pitch;
-#pragma unroll
-        for (int i = 0; i < TMA_PATCH_LINES; i++)
-            chunks[i] = global_load_once_if(i < lines, source - shift + (i * pitch + offset_in(i)));
-        bool spills = shift + 2 * min(length - element, TMA_CELL) > 2 * TMA_CELL;
+        source -= shift;
+        spills = shift + 2 * min(length - element, TMA_CELL) > 2 * TMA_CELL;
+    }
+
+    uint64_t source, target; // the first chunks
+    unsigned pitch, target_pitch;
+    unsigned shift;
+    int lines;   // from its first on, that the matrix has
+    bool spills; // each line overlaps one chunk more than there are lanes
+};
+
+// One warp's copy of a patch. Making it starts the loads, and `store` waits for them.
+//
+// Lane i loads the spill of line i, and also that line's first chunk, which no other lane needs: so
+// shuffles give each lane the next chunk.
+class Patch : PatchPlace
+{
+  public:
+    __device__ Patch(const Work &work, tma_cell cell, unsigned index)
+        : PatchPlace(work, cell, index), lane(lane_anew())
+    {
         last = global_load_once_if(spills && int(lane) < min(lines, TMA_PATCH_LINES),
-                                   source - shift + (lane * pitch + 2 * TMA_CELL));
+                                   source + (lane * pitch + 2 * TMA_CELL));
+#pragma unroll
+        for (int i = 0; i < TMA_PATCH_LINES; i++) {
+            if (i == TMA_PATCH_LINES / 2)
+                lane = kept(lane); // else all the addresses are made first, and spill
+            chunks[i] = global_load_once_if(i < lines, source + (i * pitch + offset_in(i)));
+        }
     }
 
     __device__ void store()
     {
-        lane = lane_anew();
+        lane = kept(lane); // else the loads' offsets are held for the stores
         if (shift < 8)
             shift < 4 ? store_from<0>() : store_from<1>();
         else
@@ -84,10 +102,25 @@ class Patch
     }
 
     uint4 chunks[TMA_PATCH_LINES], last;
-    uint64_t target;
-    unsigned lane, shift, target_pitch;
-    int lines; // from its first on, that the matrix has
+    unsigned lane;
 };
+
+// Brings a patch to the L2. The warp that claims it first has to wait for the stream's last kernel,
+// and then for its claim.
+__device__ inline void feeder_prefetch(const Work &work, unsigned number)
+{
+    if (number >= unsigned(tma_feed_cells(work.feed)) * TMA_CELL_PATCHES)
+        return;
+    PatchPlace place(work, tma_cell_at(work.feed, number / TMA_CELL_PATCHES),
+                     number % TMA_CELL_PATCHES);
+    constexpr unsigned half = TMA_CELL, fetched = 64; // bytes of a line, and of one prefetch
+    static_assert(2 * TMA_PATCH_LINES == 32, "two lanes for each line");
+    int line = threadIdx.x % TMA_PATCH_LINES;
+    uint64_t own = place.source + line * place.pitch + threadIdx.x % 32 / TMA_PATCH_LINES * half;
+#pragma unroll
+    for (unsigned offset = 0; offset < half && line < place.lines; offset += fetched)
+        global_prefetch(own + offset);
+}
 
 // Copies patches until none is left, which it returns, or until the warp `is_wanted` elsewhere.
 // The claim on the next patch overlaps with this one's loads. The announcement cannot: its fence

@@ -158,3 +158,17 @@ Test(kernel_layout, the_feed_takes_every_cell_once_and_each_strip_along_k)
         }
     }
 }
+
+Test(kernel_layout, a_fed_launch_gives_up_clusters_only_if_that_costs_no_wave)
+{
+    const struct tma_options pairs = {0, 2, 1};
+    const struct {
+        unsigned down, across, clusters;
+    } cases[] = {{16, 16, 64}, {32, 32, 64}, {6, 11, 66}, {8, 33, 66}, {5, 26, 65}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct tma_schedule schedule = {cases[i].down, cases[i].across,
+                                        cases[i].down * cases[i].across, 1};
+        cr_expect_eq(tma_feed_clusters(schedule, pairs, 66), cases[i].clusters, "case %zu", i);
+    }
+    cr_expect_eq(tma_feed_clusters((struct tma_schedule){16, 16, 256, 1}, pairs, 7), 7);
+}
