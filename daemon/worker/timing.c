@@ -1,7 +1,9 @@
 #include "timing.h"
 
+#include <math.h>
 #include <stdlib.h>
 
+#include "link/spin.h"
 #include "vocabulary/dtype.h"
 #include "vocabulary/element.h"
 
@@ -113,6 +115,22 @@ static int compare_times(const void *one, const void *other)
     return (difference > 0) - (difference < 0);
 }
 
+// The least, since whatever else the processor does only adds to it. 0 if a launch fails.
+static double time_launching(const struct timer *timer, const struct command_multiply *step,
+                             uint64_t scratch, unsigned launches)
+{
+    double least = INFINITY;
+    for (unsigned i = 0; i < launches; i++) {
+        gemmd_route route;
+        uint64_t start = spin_clock_ns();
+        if (!backend_multiply(timer->backend, timer->stream, &step->product, &step->plan, scratch,
+                              &route, timer->error))
+            return 0;
+        least = fmin(least, (double)(spin_clock_ns() - start) / 1000);
+    }
+    return least;
+}
+
 bool timing_run(struct backend *backend, struct board *board, unsigned stream,
                 const struct command_time *command, uint64_t scratch, struct lap_result *result,
                 struct error *error)
@@ -129,5 +147,7 @@ bool timing_run(struct backend *backend, struct board *board, unsigned stream,
         return backend_finish(backend, stream, error);
     qsort(times, lap->bursts, sizeof *times, compare_times);
     result->microseconds = times[lap->bursts / 2] / lap->launches;
+    if (lap->launches > 1)
+        result->launching = time_launching(&timer, step, scratch, lap->launches);
     return probe(&timer, &step->product.d, result->probes);
 }

@@ -8,8 +8,9 @@ enum {
     MOST_LIBRARY_PLANS = 2,
     MOST_CHALLENGERS = 3, // in the final, for each favourite
     MOST_LAUNCHES = 16,
-    BURST_MICROSECONDS = 120,    // beside which the clock's half a microsecond is of no account
-    LONG_LAP_MICROSECONDS = 300, // a launch that is timed only once a lap
+    BURST_MICROSECONDS = 120, // beside which the clock's half a microsecond is of no account
+    LONGEST_LAUNCH_MICROSECONDS = 15, // of the library, which so short a plan of ours may beat
+    LONG_LAP_MICROSECONDS = 300,      // a launch that is timed only once a lap
 };
 
 // A plan is not timed if it is expected to take so many times as long as the best. The model knows
@@ -140,7 +141,8 @@ bool race_begin(struct race *race, enum race_kind kind, const struct product *pr
         }
         enter_best(race, &candidates, GEMMD_ROUTE_CUBLASLT, MOST_LIBRARY_PLANS,
                    library_hopeless * best);
-        enter_best(race, &candidates, GEMMD_ROUTE_AUTO, MOST_OWN_PLANS, own_hopeless * best);
+        enter_best(race, &candidates, GEMMD_ROUTE_AUTO, MOST_OWN_PLANS,
+                   fmax(own_hopeless * best, LONGEST_LAUNCH_MICROSECONDS));
     }
     add_scratch(race);
     return true;
@@ -148,7 +150,7 @@ bool race_begin(struct race *race, enum race_kind kind, const struct product *pr
 
 // Judging
 
-// As the planner weighs its predictions.
+// As the planner weighs its predictions. But no stream of jobs is faster than their launches.
 static double score(const struct race *race, const struct race_entrant *entrant,
                     bool is_launch_bound)
 {
@@ -158,7 +160,7 @@ static double score(const struct race *race, const struct race_entrant *entrant,
         return INFINITY;
     if (is_launch_bound && race->entrants->plan.microseconds < PLAN_SHORT_MICROSECONDS)
         return plan_time_with_launches(&plan);
-    return plan.microseconds;
+    return fmax(plan.microseconds, entrant->launching);
 }
 
 // The best of those that are finalists, or of those that are not.
@@ -196,7 +198,7 @@ static void enter_algorithms(struct race *race)
     double best = INFINITY;
     for (unsigned i = 0; i < race->count; i++) {
         if (race->entrants[i].microseconds > 0)
-            best = fmin(best, race->entrants[i].microseconds);
+            best = fmin(best, score(race, &race->entrants[i], false));
     }
     for (unsigned i = 0, count = race->count; i < count; i++) {
         struct plan plan = race->entrants[i].plan;
@@ -289,6 +291,8 @@ void race_take(struct race *race, const struct lap_result *result)
         race->wrong++;
         time = 0;
     }
+    if (race->round == 0 || result->launching < entrant->launching)
+        entrant->launching = result->launching;
     if (race->round > 0)
         entrant->times[race->round - 1] = time;
     if (race->round == 0 || time == 0)

@@ -22,6 +22,7 @@ struct race_entrant {
     struct plan plan;
     double times[RACE_FINAL_ROUNDS];
     double microseconds; // on the device; 0 until it has run, or if it is out
+    double launching;    // the least that any lap saw
     bool is_finalist;
 };
 

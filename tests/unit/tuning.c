@@ -86,7 +86,7 @@ static unsigned tune(const struct product *product, device_function *device)
 
 static struct lap_result as_predicted(const struct plan *plan)
 {
-    return (struct lap_result){plan->microseconds, {1, -2}};
+    return (struct lap_result){plan->microseconds, {1, -2}, 0};
 }
 
 static struct lap_result with_fifth_at(const struct plan *plan, double share)
@@ -95,7 +95,8 @@ static struct lap_result with_fifth_at(const struct plan *plan, double share)
     return (struct lap_result){!is_library            ? 130
                                : plan->algorithm == 5 ? 100 * share
                                                       : 100,
-                               {1, -2}};
+                               {1, -2},
+                               0};
 }
 
 static struct lap_result fifth_is_fast(const struct plan *plan)
@@ -129,7 +130,28 @@ static struct lap_result library_refuses(const struct plan *plan)
 static struct lap_result library_is_slow(const struct plan *plan)
 {
     return (struct lap_result){
-        plan->microseconds * (plan->route == GEMMD_ROUTE_CUBLASLT ? 2 : 1.05), {0}};
+        plan->microseconds * (plan->route == GEMMD_ROUTE_CUBLASLT ? 2 : 1.05), {0}, 0};
+}
+
+static struct lap_result library_is_slow_to_launch(const struct plan *plan)
+{
+    bool is_library = plan->route == GEMMD_ROUTE_CUBLASLT;
+    return (struct lap_result){is_library ? 7 : 9, {1, -2}, is_library ? 13 : 4};
+}
+
+static struct lap_result library_is_quick_to_launch(const struct plan *plan)
+{
+    return (struct lap_result){plan->route == GEMMD_ROUTE_CUBLASLT ? 7 : 9, {1, -2}, 8};
+}
+
+Test(tuning, a_plan_is_no_faster_than_its_launch)
+{
+    struct product product = product_of("bf16,16,1536,7168,nt");
+    tune(&product, library_is_slow_to_launch);
+    cr_expect_neq(plan_of(&product).route, GEMMD_ROUTE_CUBLASLT);
+    cr_expect_eq(plan_of(&product).microseconds, 9);
+    tune(&product, library_is_quick_to_launch);
+    cr_expect_eq(plan_of(&product).route, GEMMD_ROUTE_CUBLASLT);
 }
 
 Test(tuning, the_models_choice_gives_way_only_to_one_that_is_clearly_faster_and_right)
@@ -162,7 +184,7 @@ Test(tuning, a_plan_that_the_back_end_refuses_is_replaced)
 
 static struct lap_result library_is_a_little_faster(const struct plan *plan)
 {
-    return (struct lap_result){plan->route == GEMMD_ROUTE_CUBLASLT ? 20 : 22, {0}};
+    return (struct lap_result){plan->route == GEMMD_ROUTE_CUBLASLT ? 20 : 22, {0}, 0};
 }
 
 Test(tuning, where_launches_bind_they_count)
