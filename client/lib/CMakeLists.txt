@@ -10,7 +10,8 @@ foreach(room channel operands staging job)
   list(APPEND rooms client_${room})
   list(APPEND archives $<TARGET_FILE:client_${room}>)
 endforeach()
-gemmd_folder(client_lib boundary.c buffers.c client.c jobs.c json.c names.c packed.c report.c resume.c solve.c)
+gemmd_folder(client_lib boundary.c buffers.c client.c jobs.c json.c names.c packed.c report.c resume.c
+  solve.c solve_overlap.c solve_pack.c)
 target_compile_definitions(client_lib PRIVATE GEMMD_RELEASE="${PROJECT_VERSION}")
 target_link_libraries(client_lib PUBLIC client_job)
 
