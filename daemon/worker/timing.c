@@ -1,6 +1,5 @@
 #include "timing.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "link/spin.h"
@@ -115,20 +114,21 @@ static int compare_times(const void *one, const void *other)
     return (difference > 0) - (difference < 0);
 }
 
-// The least, since whatever else the processor does only adds to it. 0 if a launch fails.
-static double time_launching(const struct timer *timer, const struct command_multiply *step,
-                             uint64_t scratch, unsigned launches)
+// The least, since whatever else the processor does only adds to it.
+static bool time_launching(const struct timer *timer, const struct command_time *command,
+                           uint64_t scratch, double *least)
 {
-    double least = INFINITY;
-    for (unsigned i = 0; i < launches; i++) {
+    const struct command_multiply *step = &command->multiply;
+    for (unsigned i = 0; command->lap.launches > 1 && i < command->lap.launches; i++) {
         gemmd_route route;
         uint64_t start = spin_clock_ns();
         if (!backend_multiply(timer->backend, timer->stream, &step->product, &step->plan, scratch,
                               &route, timer->error))
-            return 0;
-        least = fmin(least, (double)(spin_clock_ns() - start) / 1000);
+            return false;
+        double time = (double)(spin_clock_ns() - start) / 1000;
+        *least = i == 0 || time < *least ? time : *least;
     }
-    return least;
+    return true;
 }
 
 bool timing_run(struct backend *backend, struct board *board, unsigned stream,
@@ -143,11 +143,10 @@ bool timing_run(struct backend *backend, struct board *board, unsigned stream,
     if (!prepare(&timer, command, scratch))
         return false;
     // A plan that cannot run, for whatever reason, only drops out.
-    if (!backend_time(backend, stream, &step->product, &step->plan, scratch, lap, times, error))
+    if (!backend_time(backend, stream, &step->product, &step->plan, scratch, lap, times, error) ||
+        !time_launching(&timer, command, scratch, &result->launching))
         return backend_finish(backend, stream, error);
     qsort(times, lap->bursts, sizeof *times, compare_times);
     result->microseconds = times[lap->bursts / 2] / lap->launches;
-    if (lap->launches > 1)
-        result->launching = time_launching(&timer, step, scratch, lap->launches);
     return probe(&timer, &step->product.d, result->probes);
 }
