@@ -30,6 +30,7 @@ struct greeting {
     uint64_t in_flight;           // requests of a connection that await their last reply
     uint64_t inline_result_bytes; // in the chunks of one request
     uint64_t ops;                 // decoded only: a bit for each enum op that the daemon knows
+    bool publishes_once;          // decoded only: its publish takes a publication
 };
 
 struct timing {

@@ -168,20 +168,18 @@ static bool decode_devices(const struct fields *fields, struct greeting *greetin
     return true;
 }
 
-static uint64_t decode_ops(const struct fields *fields)
+static bool has_feature(const struct fields *fields, const char *name)
 {
     if (!field_has(fields, KEY_FEATURES) ||
         fields->values[KEY_FEATURES]->type != MSGPACK_OBJECT_ARRAY)
-        return 0;
+        return false;
     const msgpack_object_array *features = &fields->values[KEY_FEATURES]->via.array;
-    uint64_t ops = 0;
-    for (enum op op = 0; op < OP_COUNT; op++) {
-        const char *name = request_op_name(op);
-        msgpack_object wanted = {MSGPACK_OBJECT_STR, {.str = {(uint32_t)strlen(name), name}}};
-        for (uint32_t i = 0; i < features->size; i++)
-            ops |= (uint64_t)msgpack_object_equal(features->ptr[i], wanted) << op;
+    msgpack_object wanted = {MSGPACK_OBJECT_STR, {.str = {(uint32_t)strlen(name), name}}};
+    for (uint32_t i = 0; i < features->size; i++) {
+        if (msgpack_object_equal(features->ptr[i], wanted))
+            return true;
     }
-    return ops;
+    return false;
 }
 
 static bool decode_greeting(const struct fields *fields, struct reply *reply,
@@ -193,7 +191,10 @@ static bool decode_greeting(const struct fields *fields, struct reply *reply,
     reply->greeting = greeting;
     if (!greeting)
         return true;
-    *greeting = (struct greeting){.home = reply->device, .ops = decode_ops(fields)};
+    *greeting = (struct greeting){.home = reply->device,
+                                  .publishes_once = has_feature(fields, "publish_once")};
+    for (enum op op = 0; op < OP_COUNT; op++)
+        greeting->ops |= (uint64_t)has_feature(fields, request_op_name(op)) << op;
     struct fields limits;
     return field_word(fields, KEY_RELEASE, greeting->release, sizeof greeting->release, error) &&
            decode_devices(fields, greeting, error) &&

@@ -5,8 +5,9 @@
 #include "operand_codec.h"
 #include "request.h"
 
-// What a product can have that the first release's could not.
-static const char *const later_options[] = {"precision", "gate", "silu", "gelu_erf", "packing"};
+// What a request can have that the first release's could not.
+static const char *const later_options[] = {"precision", "gate",    "silu",
+                                            "gelu_erf",  "packing", "publish_once"};
 
 static void encode_greeting(struct pack *map, const struct greeting *greeting)
 {

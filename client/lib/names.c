@@ -21,12 +21,22 @@ static gemmd_code ask_about(gemmd_client *client, struct request *request, const
     return client_ask_in_order(client, request);
 }
 
+// An older daemon refuses a publish that gives an id.
+static bool publishes_once(gemmd_client *client)
+{
+    if (!client->resume || !client_enter(client, &(struct error){0}))
+        return false;
+    bool does = client->channel.greeting.publishes_once;
+    client_leave(client);
+    return does;
+}
+
 gemmd_code gemmd_publish(gemmd_buffer *buffer, const char *name, uint32_t flags)
 {
     if (!buffer || !name)
         return boundary_null("buffer and name");
     struct request request = {.op = OP_PUBLISH, .buffer = buffer->handle};
-    if (atomic_exchange(&buffer->is_unnamed, false) && client_of(buffer)->resume)
+    if (atomic_exchange(&buffer->is_unnamed, false) && publishes_once(client_of(buffer)))
         request.publication = buffer->publication;
     return ask_about(client_of(buffer), &request, name, flags);
 }

@@ -89,7 +89,7 @@ def documented(heading):
 
 
 def test_the_reports_have_the_documented_keys(wire):
-    options = {"precision", "gate", "silu", "gelu_erf", "packing"}
+    options = {"precision", "gate", "silu", "gelu_erf", "packing", "publish_once"}
     assert set(wire.hello["features"]) == documented("Operations") | options
     assert wire.hello.keys() - {"id", "ok", "chunks", "panels"} == documented("hello")
     assert wire.call("status")["report"].keys() == documented("status")

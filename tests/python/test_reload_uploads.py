@@ -146,11 +146,12 @@ def test_an_append_that_may_have_taken_effect_is_not_repeated(start_daemon, monk
 
 
 @contextlib.contextmanager
-def reloading_before(daemon, op, *numbers, seen=None, answer=None):
+def reloading_before(daemon, op, *numbers, seen=None, answer=None, lacking=b""):
     """The socket of a relay that reloads the daemon before the requests of `op` with these numbers.
 
     They count from 1, and one that is sent again counts again. Each is added to the list `seen`.
     With `answer`, the first goes through, and the relay calls that and hangs up before any reply.
+    The client does not hear of the feature `lacking`.
     """
     path, seen = f"{daemon.socket}-relay", [] if seen is None else seen
 
@@ -161,9 +162,11 @@ def reloading_before(daemon, op, *numbers, seen=None, answer=None):
             if not data:
                 return
             if source is near and op in data:
-                seen.append(op)
+                seen.append(data)
                 if len(seen) in numbers:
                     daemon.reload()
+            if source is far:
+                data = data.replace(lacking, lacking.upper())
             with contextlib.suppress(BrokenPipeError):  # The daemon's last words are still to come.
                 socket.send_fds(far if source is near else near, [data], descriptors)
             for descriptor in descriptors:
@@ -220,6 +223,14 @@ def test_a_put_whose_answer_is_lost_takes_effect_once(start_daemon, meanwhile, r
             assert client.put("w", value, replace=replace).name == "w"
         found = [other.get("w").numpy() for _ in other.names()]
         assert np.array_equal(found, expected.get(meanwhile, []))
+
+
+@pytest.mark.parametrize("lacking", [b"", b"publish_once"])
+def test_a_put_gives_its_id_only_to_a_daemon_that_takes_it(start_daemon, lacking):
+    relay = reloading_before(start_daemon(), b"publish", seen=(seen := []), lacking=lacking)
+    with relay as path, gemmd.connect(path) as client:
+        client.put("w", whole(5, 8))
+    assert [b"publication" in request for request in seen] == [not lacking]
 
 
 def test_a_second_name_whose_answer_is_lost_is_not_given_again(start_daemon):

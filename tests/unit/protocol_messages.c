@@ -298,11 +298,13 @@ Test(messages, every_reply_reads_back_equal)
 
 Test(messages, the_greeting_reads_back_equal)
 {
-    struct greeting sent = {"1.2.3", 1, 2, {{"cpu", "a CPU"}, {"cuda:1", "a GPU"}}, 3, 4, 5, 0};
+    struct greeting sent = {
+        "1.2.3", 1, 2, {{"cpu", "a CPU"}, {"cuda:1", "a GPU"}}, 3, 4, .inline_result_bytes = 5};
     sent.ops = (UINT64_C(1) << OP_COUNT) - 1;
     struct greeting read;
     read_back(&(struct reply){.kind = REPLY_HELLO, .id = 1, .greeting = &sent}, &read);
-    cr_assert_arr_eq(&read, &sent, sizeof sent);
+    cr_assert_arr_eq(&read, &sent, offsetof(struct greeting, publishes_once)); // padding follows
+    cr_assert(read.publishes_once);
 }
 
 Test(messages, a_message_cut_inside_a_character_is_still_utf8)
