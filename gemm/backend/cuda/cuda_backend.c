@@ -90,6 +90,8 @@ static bool read_traits(struct backend *backend, struct error *error)
     return cuda_memory_granularity(backend, &traits->slab_multiple, error);
 }
 
+// The first stream zeroes everyone's counters, and open_library waits for it. Once more than eight
+// streams have had work, an H100 takes up to 0.35 µs longer for every launch.
 static bool create_streams(struct backend *backend, struct error *error)
 {
     const size_t share = LAUNCH_WORKSPACE_SIZE + COUNTERS_SIZE;
@@ -108,7 +110,7 @@ static bool create_streams(struct backend *backend, struct error *error)
         status = cudaStreamCreateWithPriority(&context->stream, cudaStreamNonBlocking,
                                               i < BACKEND_BULK_STREAMS ? low : high);
         if (status == cudaSuccess)
-            status = cudaMemsetAsync(counters, 0, COUNTERS_SIZE, context->stream);
+            status = cudaMemsetAsync(counters, 0, COUNTERS_SIZE, backend->streams[0].stream);
     }
     return cuda_check(status, "create streams", error);
 }
