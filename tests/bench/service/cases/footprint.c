@@ -25,7 +25,7 @@ static void report_figure(const struct service *service, struct report *report, 
 }
 
 // Its user and system times are the 12th and 13th fields after its name.
-static double cpu_seconds(pid_t process)
+static double cpu_ticks(pid_t process)
 {
     FILE *stat = service_open_process_file(process, "stat");
     char line[1024];
@@ -36,15 +36,16 @@ static double cpu_seconds(pid_t process)
     if (!field)
         service_die("cannot read the CPU time of process %d", process);
     double user = strtod(field, &field);
-    return (user + strtod(field, NULL)) / (double)sysconf(_SC_CLK_TCK);
+    return user + strtod(field, NULL);
 }
 
 static double idle_percent(const struct service *service, gemmd_client *client)
 {
     pid_t worker = (pid_t)service_worker_figure(client, "pid");
-    double before = cpu_seconds(service->daemon) + cpu_seconds(worker);
+    double before = cpu_ticks(service->daemon) + cpu_ticks(worker);
     sleep(IDLE_SECONDS);
-    return 100 * (cpu_seconds(service->daemon) + cpu_seconds(worker) - before) / IDLE_SECONDS;
+    double ticks = cpu_ticks(service->daemon) + cpu_ticks(worker) - before;
+    return 100 * ticks / (double)(IDLE_SECONDS * sysconf(_SC_CLK_TCK));
 }
 
 // Buffers whose sizes spread evenly over eleven powers of two come and go at random. Returns the
