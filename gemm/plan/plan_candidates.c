@@ -123,11 +123,13 @@ static void list_padded(const struct listing *listing)
         all_fit &= list_padded_tile(listing, &turned, plan, &binding);
 }
 
-// Feeding gains little without a cluster, and may lose a fifth.
+// Feeding gains little without a cluster, and may lose a fifth. With phases, the smallest tile
+// gains nothing by one.
 static void list_clusters(const struct listing *listing, struct plan plan,
                           const struct binding *binding, uint64_t rows)
 {
-    unsigned clusters = rows > (uint64_t)plan.phases * tma_tile_at(plan.tile).m ? 2 : 1;
+    bool shares = plan.phases == 1 || plan.tile != TMA_SMALLEST_TILE;
+    unsigned clusters = shares && rows > (uint64_t)plan.phases * tma_tile_at(plan.tile).m ? 2 : 1;
     unsigned least = plan.steps[0].kind == STEP_FEED ? clusters : 1;
     for (plan.cluster = least; plan.cluster <= clusters; plan.cluster++)
         add(listing, plan, binding);

@@ -17,6 +17,7 @@ enum {
     TMA_BAND = 16,     // tiles, one below the other, that are worked on together
     TMA_WIDE_TILE = 0, // these two can select
     TMA_LOW_TILE = 3,
+    TMA_SMALLEST_TILE = 4,
     TMA_MOST_SELECTED = 32,
     TMA_MOST_SELECTING_ROWS = TMA_BAND * 128,
     TMA_SLICED_TILE = 2, // the one that leaves registers for three sets of sums
