@@ -32,6 +32,7 @@ struct launch_context {
     // A kernel's blocks may start while the one before it ends, which hides the gap between them.
     // So each must call dependency_wait() before it touches global memory.
     bool starts_early;
+    bool is_for_library; // cuBLASLt is slower after a copy that lets it start early
 };
 
 KERNEL_ARITHMETIC uint64_t launch_tiles(uint64_t extent, unsigned tile)

@@ -30,7 +30,7 @@ struct Patches {
 struct Work {
     unsigned ends[REPACK_MAX_COPIES]; // of each copy's blocks
     Patches copies[REPACK_MAX_COPIES];
-    bool prefetches;
+    bool prefetches, releases;
 };
 
 template <unsigned Windows>
@@ -53,7 +53,7 @@ __global__ __launch_bounds__(threads) void repack_kernel(const __grid_constant__
     if (Windows == small_windows && work.prefetches && line < from.lines &&
         chunk * LAUNCH_CHUNK < from.length)
         global_prefetch(source + chunk * LAUNCH_CHUNK);
-    dependency_wait();
+    dependency_wait(work.releases);
     Window<true> windows[Windows];
     int64_t offsets[Windows];
 #pragma unroll
@@ -109,6 +109,7 @@ launch_status repack_launch(const launch_context *context, const repack_copy *co
 
     Work work = {};
     work.prefetches = !reads_host;
+    work.releases = !context->is_for_library;
     uint64_t blocks = 0;
     for (unsigned i = 0; i < count; i++) {
         work.copies[i] = patches_of(copies[i], is_small ? small_windows : large_windows);

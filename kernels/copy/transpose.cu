@@ -112,13 +112,13 @@ __device__ void write_patch(Patch<Element> &patch, const repack_lines &to, Posit
 template <typename Element>
 __global__ __launch_bounds__(threads,
                              4) void transpose_kernel(const __grid_constant__ repack_copy copy,
-                                                      unsigned across, unsigned down)
+                                                      unsigned across, unsigned down, bool releases)
 {
     __shared__ Patch<Element> patch;
     Position corner = {blockIdx.x / across / down,
                        uint64_t(blockIdx.x / across % down) * patch.lines,
                        uint64_t(blockIdx.x % across) * patch.width};
-    dependency_wait();
+    dependency_wait(releases);
     read_patch(patch, copy.from, corner);
     __syncthreads();
     write_patch(patch, copy.to, corner);
@@ -130,7 +130,7 @@ cudaError_t launch(const launch_context *context, const repack_copy &copy)
     uint64_t across = launch_tiles(copy.to.lines, Patch<Element>::width);
     uint64_t down = launch_tiles(copy.to.length / sizeof(Element), Patch<Element>::lines);
     return grid_launch(context, {copy.batch * across * down, threads}, transpose_kernel<Element>,
-                       copy, (unsigned)across, (unsigned)down);
+                       copy, (unsigned)across, (unsigned)down, !context->is_for_library);
 }
 
 } // namespace

@@ -170,7 +170,9 @@ bool backend_multiply(struct backend *backend, unsigned stream, const struct pro
                       const struct plan *plan, uint64_t scratch, gemmd_route *route,
                       struct error *error)
 {
-    struct runner runner = {backend, &backend->streams[stream], error};
+    struct launch_context context = backend->streams[stream];
+    context.is_for_library = plan->route == GEMMD_ROUTE_REPACK_CUBLASLT;
+    struct runner runner = {backend, &context, error};
     *route = plan->route;
     if (view_is_empty(&product->d))
         return true;
