@@ -207,21 +207,9 @@ static double run_slow_peer(void *context)
     return peer->times[turn - 1] = run_turn(peer->whole);
 }
 
-enum method {
-    BRIEF,     // the slower contender sets the number of rounds, and may have only one turn
-    LONG,      // several times as many rounds
-    SLOW_PEER, // on the CPU, with a `small` model
-};
-
-static unsigned count_rounds(enum method method, double turn)
-{
-    if (method == LONG)
-        return turn < 3e4 ? STOPWATCH_MAX_ROUNDS - 1 : 9;
-    return turn < 5e3 ? 31 : turn < 3e4 ? 9 : ROUNDS;
-}
-
-static struct row race(enum method method, const struct call *model, const struct call *small,
-                       const char *gemmd, const struct tally *tally, double *first)
+// With a `small` model, the CPU is a slow peer.
+static struct row race(const struct call *model, const struct call *small, const char *gemmd,
+                       const struct tally *tally, double *first)
 {
     struct contender contenders[2];
     enter(&contenders[1], model, BLAS_ON_CPU);
@@ -230,18 +218,19 @@ static struct row race(enum method method, const struct call *model, const struc
                                {.run = run_turn, .context = &contenders[1]}};
     *first = run_turn(&contenders[0]);
     double again = run_turn(&contenders[0]);
-    double once = method == SLOW_PEER ? 0 : run_turn(&contenders[1]);
+    double once = small ? 0 : run_turn(&contenders[1]);
     contenders[0].calls = contenders[1].calls = (unsigned)ceil(500 / (again + 1));
     struct slow_peer slow = {.whole = &contenders[1]};
-    if (method == SLOW_PEER) {
+    if (small) {
         enter(&slow.small, small, BLAS_ON_CPU);
         runners[1] = (struct runner){.run = run_slow_peer, .context = &slow};
         stopwatch_race(runners, 2, ROUNDS);
-    } else if (method == BRIEF && once > LONG_CALL_US) {
+    } else if (once > LONG_CALL_US) {
         stopwatch_race(runners, 1, ROUNDS);
         runners[1].microseconds = once;
     } else {
-        stopwatch_race(runners, 2, count_rounds(method, fmax(again, once)));
+        double slower = fmax(again, once);
+        stopwatch_race(runners, 2, slower < 5e3 ? 31 : slower < 3e4 ? 9 : ROUNDS);
     }
     free_call(&slow.small.call);
     compare(&contenders[0], &contenders[1]);
@@ -294,7 +283,7 @@ void service_solver(const struct service *service, struct report *report)
         nvblas = time > 0 && time < nvblas ? time : nvblas;
     }
     struct call small = make_model(routine, n / SHRINKING_TO_WARM_UP, n / SHRINKING_TO_WARM_UP, 16);
-    struct row row = race(SLOW_PEER, &model, &small, gemmd, tally, &first);
+    struct row row = race(&model, &small, gemmd, tally, &first);
     free_call(&small);
     if (nvblas < INFINITY)
         row_add_peer(&row, "nvblas", nvblas);
@@ -304,25 +293,6 @@ void service_solver(const struct service *service, struct report *report)
 }
 
 // blas-sweep-solvers: every routine but gemm, on both sides of the size at which it is offloaded
-
-// One that is under its floor is measured again for longer, and that figure stands.
-static void sweep_row(const struct service *service, struct report *report, const char *name,
-                      const struct call *model, const char *gemmd, const struct tally *tally)
-{
-    const struct floor *floor = floors_next(name, NULL);
-    double first;
-    char remark[48];
-    struct row row = race(BRIEF, model, NULL, gemmd, tally, &first);
-    double cpu = row.peers[0].microseconds;
-    if (cpu < floor->speed_up * row.microseconds && row.microseconds > cpu + floor->slack) {
-        snprintf(remark, sizeof remark, " (measured for longer, after %.2f)",
-                 cpu / row.microseconds);
-        row = race(LONG, model, NULL, gemmd, tally, &first);
-        row.remark = remark;
-    }
-    row.name = name;
-    service_report(service, report, row, NULL);
-}
 
 void service_solver_sweep(const struct service *service, struct report *report)
 {
@@ -347,7 +317,10 @@ void service_solver_sweep(const struct service *service, struct report *report)
             char name[48];
             snprintf(name, sizeof name, "blas-sweep-%s-%s%d", facts->symbols[model.solve.dtype],
                      is_square ? "" : "thin-", (int)size);
-            sweep_row(service, report, name, &model, gemmd, tally);
+            double first;
+            struct row row = race(&model, NULL, gemmd, tally, &first);
+            row.name = name;
+            service_report(service, report, row, NULL);
             free_call(&model);
         }
     }
