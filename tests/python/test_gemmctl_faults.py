@@ -1,5 +1,6 @@
 """gemmctl when the daemon stops answering, or a file changes under it."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -93,5 +94,8 @@ def test_an_input_that_is_truncated_while_mapped_is_named(gemmctl, command, side
 
 def has_socket(pid):
     folder = f"/proc/{pid}/fd"
-    links = [os.path.realpath(f"{folder}/{n}") for n in os.listdir(folder) if int(n) > 2]
-    return any("socket:" in link for link in links)
+    for number in os.listdir(folder):
+        with contextlib.suppress(FileNotFoundError):  # closed since it was listed
+            if int(number) > 2 and "socket:" in os.readlink(f"{folder}/{number}"):
+                return True
+    return False
