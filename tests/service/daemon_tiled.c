@@ -85,7 +85,8 @@ static uint64_t scaled_to_device(uint64_t length)
 
 static struct trial deep_trial(gemmd_dtype dtype, uint64_t batch, const char *layout)
 {
-    uint64_t k = (daemon_on_gpu() ? 98005 : 32005) / dtype_size(dtype);
+    uint64_t size = dtype_size(dtype); // which the CPU widens to at least 4
+    uint64_t k = daemon_on_gpu() ? 98005 / size : 32005 / (size < 4 ? 4 : size);
     struct trial trial =
         trial_make("deep", dtype, batch, scaled_to_device(781), scaled_to_device(775), k, layout);
     trial.product.options.alpha.real = MISCHIEF_FAULT_LAST_PASS_ONCE;
@@ -140,7 +141,7 @@ Test(tiled, passes_round_a_narrow_d_only_at_the_end)
     struct trial trial = deep_trial(GEMMD_BF16, 1, "nt");
     trial_add_bias(&trial, GEMMD_BF16, 1);
     trial.product.options.activation = GEMMD_RELU;
-    run_in_passes(&trial, "20M", "1280M");
+    run_in_passes(&trial, "16M", "1280M");
 }
 
 Test(tiled, passes_go_band_by_band_and_matrix_by_matrix_where_the_sums_do_not_fit)
