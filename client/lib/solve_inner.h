@@ -35,6 +35,8 @@ static inline bool solve_ask(struct solving *solving, const gemmd_buffer *buffer
 
 enum region solve_region(const struct solving *solving, unsigned operand, bool inwards);
 struct columns solve_whole_operand(const struct solving *solving, unsigned operand);
+// Of a triangle, the rectangle around it.
+struct array solve_panel_of(const struct array *matrix, struct columns panel, enum region region);
 // Between the program's memory and the staging buffer. It releases the lock meanwhile.
 void solve_copy_panel(struct solving *solving, struct columns panel, bool inwards);
 

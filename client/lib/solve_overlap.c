@@ -82,7 +82,6 @@ static void begin_crossing(struct overlapping *overlap, struct crossing *crossin
     channel_send(&overlap->solving->client->channel, &request, -1, &crossing->exchange);
 }
 
-// Of a triangle, the rectangle around it.
 static struct array panel_on_device(const struct overlapping *overlap, struct columns panel,
                                     enum region region)
 {
@@ -90,10 +89,7 @@ static struct array panel_on_device(const struct overlapping *overlap, struct co
     struct array whole = array_packed(&solving->operands[panel.operand], AXIS_ROW, NULL);
     whole.buffer = overlap->device;
     whole.offset = solving->layout.operands[panel.operand].offset;
-    uint64_t top = region == REGION_LOWER ? panel.col : 0;
-    uint64_t bottom = region == REGION_UPPER ? panel.col + panel.cols : whole.shape[AXIS_ROW];
-    return array_block(&whole, (uint64_t[]){0, top, panel.col},
-                       (uint64_t[]){1, bottom - top, panel.cols});
+    return solve_panel_of(&whole, panel, region);
 }
 
 // A result that has an input to be put back is unpacked as it comes. Any other goes to its place in

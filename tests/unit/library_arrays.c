@@ -112,6 +112,37 @@ Test(arrays, a_copy_in_any_two_ranges_moves_each_element_and_nothing_else)
     }
 }
 
+Test(arrays, a_copy_of_a_triangle_moves_its_elements_and_nothing_else)
+{
+    static char source[ARENA], found[ARENA], expected[ARENA];
+    for (size_t i = 0; i < ARENA; i++)
+        source[i] = (char)seeded_next(&state);
+    for (unsigned i = 0; i < 4000; i++) {
+        int64_t rows = 1 + (int64_t)seeded_below(&state, 9), diagonal = (int64_t)(i / 8) % rows;
+        int64_t cols = 1 + (int64_t)seeded_below(&state, 9);
+        struct array shape = {
+            .dtype = GEMMD_F64, .rank = 2, .shape = {1, (uint64_t)rows, (uint64_t)cols}};
+        struct array to = array_packed(&shape, i & 1 ? AXIS_ROW : AXIS_COL, found);
+        struct array from = array_packed(&shape, i & 2 ? AXIS_ROW : AXIS_COL, source);
+        bool upper = i & 4;
+        memset(found, 0, ARENA);
+        memset(expected, 0, ARENA);
+        for (int64_t j = 0; j < rows * cols; j++) {
+            int64_t row = j / cols, col = j % cols;
+            int64_t in_to = row * to.strides[AXIS_ROW] + col * to.strides[AXIS_COL];
+            int64_t in_from = row * from.strides[AXIS_ROW] + col * from.strides[AXIS_COL];
+            if (upper ? row <= col + diagonal : row >= col + diagonal)
+                memcpy(expected + 8 * in_to, source + 8 * in_from, 8);
+        }
+
+        struct array_copy copy = array_copy_plan_triangle(&to, &from, upper, diagonal);
+        uint64_t split = seeded_below(&state, copy.elements + 1);
+        array_copy_range(&copy, split, copy.elements - split);
+        array_copy_range(&copy, 0, split);
+        cr_assert_eq(memcmp(found, expected, ARENA), 0, "case %u", i);
+    }
+}
+
 static void *copy_with_crew(void *crew)
 {
     struct array shape = {.dtype = GEMMD_F32, .rank = 2, .shape = {1, 1001, 999}};

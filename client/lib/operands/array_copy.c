@@ -15,6 +15,7 @@ enum {
 enum {
     CACHE_LINE = 64,
     LEAST_STREAMED = 4 << 10, // bytes of a line, to repay the fence
+    READ_AHEAD = 4 << 10,     // the processor's own prefetching stops at the end of a page
 };
 
 // Makes one longer line of lines that follow each other on both sides.
@@ -28,7 +29,7 @@ static void merge_into_inner(struct array_copy *copy, unsigned loop)
     }
 }
 
-struct array_copy array_copy_plan(const struct array *to, const struct array *from)
+static struct array_copy plan_loops(const struct array *to, const struct array *from)
 {
     enum axis inner = array_inner_axis(to);
     const enum axis axes[] = {AXIS_BATCH, inner == AXIS_COL ? AXIS_ROW : AXIS_COL, inner};
@@ -44,9 +45,25 @@ struct array_copy array_copy_plan(const struct array *to, const struct array *fr
         copy.to_steps[loop] = to->strides[axes[loop]] * (int64_t)copy.element_size;
         copy.from_steps[loop] = from->strides[axes[loop]] * (int64_t)copy.element_size;
     }
+    return copy;
+}
+
+struct array_copy array_copy_plan(const struct array *to, const struct array *from)
+{
+    struct array_copy copy = plan_loops(to, from);
     merge_into_inner(&copy, MIDDLE);
     if (copy.extents[MIDDLE] == 1)
         merge_into_inner(&copy, OUTER);
+    return copy;
+}
+
+struct array_copy array_copy_plan_triangle(const struct array *to, const struct array *from,
+                                           bool upper, int64_t diagonal)
+{
+    struct array_copy copy = plan_loops(to, from);
+    bool by_columns = array_inner_axis(to) == AXIS_ROW;
+    copy.cut = upper == by_columns ? ARRAY_COPY_TO_DIAGONAL : ARRAY_COPY_FROM_DIAGONAL;
+    copy.diagonal = by_columns ? diagonal : -diagonal;
     return copy;
 }
 
@@ -68,8 +85,11 @@ static void stream(char *to, const char *from, size_t size)
 #ifdef __SSE2__
     done = -(uintptr_t)to % CACHE_LINE;
     memcpy(to, from, done);
-    for (size_t end = size - (size - done) % CACHE_LINE; done < end; done += sizeof(__m128i))
-        _mm_stream_si128((__m128i *)(to + done), _mm_loadu_si128((const __m128i *)(from + done)));
+    for (; size - done >= CACHE_LINE; done += CACHE_LINE) {
+        _mm_prefetch((const char *)((uintptr_t)from + done + READ_AHEAD), _MM_HINT_T1);
+        for (size_t i = done; i < done + CACHE_LINE; i += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+    }
     _mm_sfence();
 #endif
     memcpy(to + done, from + done, size - done);
@@ -94,10 +114,25 @@ static void copy_line(const struct array_copy *copy, char *to, const char *from,
         copy_spaced(copy, to, from, count, size);
 }
 
-static int64_t distance(const uint64_t index[AXIS_COUNT], const int64_t steps[AXIS_COUNT])
+static int64_t distance(const uint64_t index[AXIS_COUNT], int64_t place,
+                        const int64_t steps[AXIS_COUNT])
 {
     return (int64_t)index[OUTER] * steps[OUTER] + (int64_t)index[MIDDLE] * steps[MIDDLE] +
-           (int64_t)index[INNER] * steps[INNER];
+           place * steps[INNER];
+}
+
+static void copy_cut_line(const struct array_copy *copy, const uint64_t index[AXIS_COUNT],
+                          uint64_t count)
+{
+    int64_t first = (int64_t)index[INNER], end = first + (int64_t)count;
+    int64_t diagonal = copy->diagonal + (int64_t)index[MIDDLE];
+    if (copy->cut == ARRAY_COPY_FROM_DIAGONAL && first < diagonal)
+        first = diagonal;
+    if (copy->cut == ARRAY_COPY_TO_DIAGONAL && end > diagonal)
+        end = diagonal + 1;
+    if (first < end)
+        copy_line(copy, copy->to + distance(index, first, copy->to_steps),
+                  copy->from + distance(index, first, copy->from_steps), (uint64_t)(end - first));
 }
 
 void array_copy_range(const struct array_copy *copy, uint64_t first, uint64_t count)
@@ -109,8 +144,7 @@ void array_copy_range(const struct array_copy *copy, uint64_t first, uint64_t co
     uint64_t index[] = {line / extents[MIDDLE], line % extents[MIDDLE], first % extents[INNER]};
     while (count > 0) {
         uint64_t length = smaller(extents[INNER] - index[INNER], count);
-        copy_line(copy, copy->to + distance(index, copy->to_steps),
-                  copy->from + distance(index, copy->from_steps), length);
+        copy_cut_line(copy, index, length);
         count -= length;
         index[INNER] = 0;
         if (++index[MIDDLE] == extents[MIDDLE]) {

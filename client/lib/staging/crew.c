@@ -18,10 +18,14 @@ static void wake(_Atomic uint32_t *counter, unsigned threads)
     syscall(SYS_futex, counter, FUTEX_WAKE_PRIVATE, threads, NULL, NULL, 0);
 }
 
-static void await_change(_Atomic uint32_t *counter, uint32_t value, uint64_t spin_ns)
+// A helper yields as it spins. Its core may also be gemmd's or the worker's, which between two
+// copies have to move the first over the bus.
+static void await_change(_Atomic uint32_t *counter, uint32_t value, uint64_t spin_ns, bool yields)
 {
-    for (uint64_t end = thread_now_ns() + spin_ns; *counter == value && thread_now_ns() < end;)
-        continue;
+    for (uint64_t end = thread_now_ns() + spin_ns; *counter == value && thread_now_ns() < end;) {
+        if (yields)
+            sched_yield();
+    }
     while (*counter == value)
         syscall(SYS_futex, counter, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
 }
@@ -67,7 +71,7 @@ static void *help(void *argument)
     struct crew *crew = argument;
     for (uint32_t offered; offered = crew->offered, !crew->dismissed;) {
         take_shares(crew, offered);
-        await_change(&crew->offered, offered, crew->lingers ? LINGER_NS : 0);
+        await_change(&crew->offered, offered, crew->lingers ? LINGER_NS : 0, true);
     }
     return NULL;
 }
@@ -86,12 +90,12 @@ static void spread(pthread_t helper, unsigned index, unsigned count)
     pthread_setaffinity_np(helper, sizeof cores, &cores);
 }
 
-void crew_copy(struct crew *crew, const struct array *to, const struct array *from)
+void crew_run(struct crew *crew, struct array_copy copy)
 {
-    uint64_t shares = divide_up(array_bytes(to), SHARE_BYTES);
-    unsigned helpers = (unsigned)smaller(array_bytes(to) / SHARE_BYTES / 2, crew->wanted);
+    uint64_t bytes = copy.elements * copy.element_size, shares = divide_up(bytes, SHARE_BYTES);
+    unsigned helpers = (unsigned)smaller(bytes / SHARE_BYTES / 2, crew->wanted);
     if (helpers == 0) {
-        array_copy_all(to, from);
+        array_copy_range(&copy, 0, copy.elements);
         return;
     }
     pthread_mutex_lock(&crew->turn);
@@ -99,8 +103,8 @@ void crew_copy(struct crew *crew, const struct array *to, const struct array *fr
          crew->started++)
         spread(crew->helpers[crew->started], crew->started, crew->wanted);
 
-    crew->copy = array_copy_plan(to, from);
-    crew->copy.streams = array_bytes(to) >= STREAM_BYTES;
+    crew->copy = copy;
+    crew->copy.streams = bytes >= STREAM_BYTES;
     crew->lingers = !crowd_is_there(&crew->crowd, thread_now_ns(), THREAD_FOREVER);
     crew->first = crew->offered;
     uint32_t offered = crew->first + (uint32_t)shares;
@@ -108,6 +112,11 @@ void crew_copy(struct crew *crew, const struct array *to, const struct array *fr
     wake(&crew->offered, helpers);
     take_shares(crew, offered);
     for (uint32_t finished; (finished = crew->finished) != offered;)
-        await_change(&crew->finished, finished, 2 * CROWD_GLANCE_NS);
+        await_change(&crew->finished, finished, 2 * CROWD_GLANCE_NS, false);
     pthread_mutex_unlock(&crew->turn);
+}
+
+void crew_copy(struct crew *crew, const struct array *to, const struct array *from)
+{
+    crew_run(crew, array_copy_plan(to, from));
 }

@@ -30,4 +30,5 @@ struct crew {
 void crew_init(struct crew *crew, unsigned threads); // 0: by the number of cores
 void crew_destroy(struct crew *crew);
 // Returns when all is copied. Where no thread can be started, the caller does it alone.
+void crew_run(struct crew *crew, struct array_copy copy);
 void crew_copy(struct crew *crew, const struct array *to, const struct array *from);
