@@ -75,7 +75,7 @@ static bool plan(struct job *job, struct error *error)
         return error_set(error, GEMMD_OUT_OF_MEMORY,
                          "%s needs %ju bytes on %s, where a job can have %ju", facts->name,
                          (uintmax_t)size, job->device->name, (uintmax_t)limit);
-    if (facts->is_lapack && job->device->traits.kind == DEVICE_CUDA)
+    if (job->device->traits.kind == DEVICE_CUDA)
         size += LEAST_SCRATCH + facts->scratch * solving->layout.operands[0].size;
     job->demand =
         (struct job_demand){.mode = MODE_PIPELINE, .workspace_size = smaller(size, limit)};

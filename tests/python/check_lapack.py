@@ -39,6 +39,7 @@ class Trial:
     def hermitian(self, n):
         """Positive definite, and well conditioned in either triangle."""
         a = self.random(n, n) / n
+        a /= max(1, abs(a).max())
         return np.asfortranarray(a + a.conj().T + 4 * np.eye(n, dtype=self.dtype))
 
     def scalar(self, real, imaginary):
@@ -156,7 +157,8 @@ def getrf_getrs_gesv(t):
     b = t.random(t.n, 3)
     for trans in range(3):
         t.solves(operated(a, trans), t.routine("getrs")(lu, pivots, b, trans)[0], b)
-    t.solves(a, t.routine("gesv")(a, b)[2], b)
+    for sides in b, t.random(t.n, 17):
+        t.solves(a, t.routine("gesv")(a, sides)[2], sides)
     t.solves(a, np.linalg.solve(a, b), b)  # whose pivots may have 64 bits
     a[:, t.n // 2] = 0
     lu, _, x, info = t.routine("gesv")(a, b)
@@ -228,6 +230,25 @@ def gesdd(t):
         t.orthonormal(vt.conj().T)
         t.close((wide(u[:, : t.n]) * s) @ vt[: t.n], a)
         t.close(scipy.linalg.svdvals(a), s)
+
+
+@check
+def gesdd_near_singular(t):
+    """A GPU's quicker method perturbs such matrices, or fails on them."""
+    a, steps = t.random(t.n, t.n), np.arange(t.n)
+    kahan = (np.eye(t.n) - 0.3 * np.triu(np.ones(a.shape), 1)) * 0.95 ** steps[:, None]
+    u, _, vt = np.linalg.svd(a)
+    one_tiny = np.where(steps > 0, 1, 1e-13)
+    spectra = [u * s @ vt for s in (np.logspace(0, -12, t.n), np.logspace(0, -18, t.n), one_tiny)]
+    for matrix in np.triu(a), kahan, a[:, :3] @ a[:3], np.ones(a.shape), np.eye(t.n), *spectra:
+        given = matrix.astype(t.dtype)
+        u, s, vt = scipy.linalg.svd(given)
+        t.orthonormal(u)
+        t.orthonormal(vt)
+        t.close((wide(u) * s) @ vt, wide(given))
+    u, s, vt = scipy.linalg.svd(0 * a)
+    t.orthonormal(u)
+    assert not s.any()
 
 
 @check

@@ -10,6 +10,7 @@ gemmd_folder(gemm_cuda SHARED
   cuda_packed.c
   cuda_select.c
   cuda_solver.c
+  cuda_solver_polar.c
   cuda_stream.c
   cuda_time.c
 )

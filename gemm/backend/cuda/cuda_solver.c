@@ -1,9 +1,7 @@
 // Solves on cuSOLVER and cuBLAS. They are loaded for the first solve, so that a worker starts, and
 // starts again after a fault, without paying for them.
-#include "backend/solver.h"
+#include "cuda_solver.h"
 
-#include <cublas_v2.h>
-#include <cusolverDn.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,32 +14,26 @@
 
 enum {
     LEAST_REFLECTORS = 256, // in one call of ormqr, where it takes several
+    // cuBLAS substitutes up to FEW_SIDES or from MANY_SIDES on quickly. In between it is up to six
+    // times as slow, which from LONG_SIDE on is worth a copy.
+    FEW_SIDES = 4,
+    MANY_SIDES = 32,
+    LONG_SIDE = 512,
 };
 
-struct solver {
-    void *blas_library, *lapack_library;
-    cublasHandle_t blas;
-    cusolverDnHandle_t lapack;
-    cudaStream_t stream;
-    int *info; // on the device
-};
-
-// A function of a library, by its name...
-#define NAMED(library, name) ((__typeof__(name) *)find(library, #name))
-// ...and the one for the step's type. The four differ only in what their pointers point to, so the
+// The function for the step's type. The four differ only in what their pointers point to, so the
 // prototype of one, the `model`, checks the arguments of all.
 #define BLAS(model) ((__typeof__(model) *)find_typed(solver->blas_library, "cublas", s, "_v2"))
 #define LAPACK(model) ((__typeof__(model) *)find_typed(solver->lapack_library, "cusolverDn", s, ""))
 #define LAPACK_SIZE(model)                                                                         \
     ((__typeof__(model) *)find_typed(solver->lapack_library, "cusolverDn", s, "_bufferSize"))
 
-// Stands for a function that a library lacks.
 static int absent(void)
 {
     return -1;
 }
 
-static void *find(void *library, const char *name)
+void *cuda_solver_find(void *library, const char *name)
 {
     void *function = dlsym(library, name);
     return function ? function : (void *)absent;
@@ -54,7 +46,7 @@ static void *find_typed(void *library, const char *prefix, const struct solve *s
     char name[48];
     snprintf(name, sizeof name, "%s%c%s%s", prefix, symbol[0] - 'a' + 'A',
              solve->routine == ROUTINE_GESDD ? "gesvd" : symbol + 1, suffix);
-    return find(library, name);
+    return cuda_solver_find(library, name);
 }
 
 static bool check(int64_t status, const char *library, const char *action, struct error *error)
@@ -110,6 +102,22 @@ void solver_close(struct solver *solver)
         NAMED(solver->blas_library, cublasDestroy_v2)(solver->blas);
     cudaFree(solver->info);
     free(solver);
+}
+
+char *cuda_solver_borrow(const struct solver *solver, const struct solver_step *step, size_t size,
+                         struct error *error)
+{
+    void *memory = step->scratch;
+    if (size > step->scratch_size && !cuda_check(cudaMallocAsync(&memory, size, solver->stream),
+                                                 "find a solve its workspace", error))
+        return NULL;
+    return memory;
+}
+
+void cuda_solver_return(const struct solver *solver, const struct solver_step *step, char *memory)
+{
+    if (memory != step->scratch)
+        cudaFreeAsync(memory, solver->stream);
 }
 
 // A step's arguments, as both libraries take them.
@@ -222,7 +230,7 @@ static cusolverStatus_t call_lapack(const struct solver *solver, const struct so
     case ROUTINE_SYEVD:
         return LAPACK(cusolverDnDsyevd)(h, a.vectors, a.uplo, a.n, a.x[0], a.ld[0], a.x[1], work,
                                         size, info);
-    default: // gesdd, by gesvd: gesvdp is faster, but may perturb the matrix
+    default: // gesdd, by gesvd
         return LAPACK(cusolverDnDgesvd)(h, (signed char)s->job, (signed char)s->job, a.m, a.n,
                                         a.x[0], a.ld[0], a.x[1], a.x[2], a.m, a.x[3], a.n, work,
                                         size, NULL, info);
@@ -248,17 +256,13 @@ static bool run_lapack(struct solver *solver, const struct solver_step *step,
     if (size < 0)
         return error_set(error, GEMMD_UNSUPPORTED, "a: it is too large for cuSOLVER's %s", name);
 
-    size_t bytes = (size_t)size * dtype_size(solve->dtype);
-    void *own = NULL;
-    if (bytes > step->scratch_size && !cuda_check(cudaMallocAsync(&own, bytes, solver->stream),
-                                                  "find cuSOLVER a workspace", error))
+    char *work = cuda_solver_borrow(solver, step, (size_t)size * dtype_size(solve->dtype), error);
+    if (!work)
         return false;
     bool ran = cuda_check(cudaMemsetAsync(solver->info, 0, sizeof *info, solver->stream),
                           "begin a solve", error) &&
-               check(call_lapack(solver, solve, arguments, own ? own : step->scratch, size),
-                     "cuSOLVER", name, error);
-    if (own)
-        cudaFreeAsync(own, solver->stream);
+               check(call_lapack(solver, solve, arguments, work, size), "cuSOLVER", name, error);
+    cuda_solver_return(solver, step, work);
     return ran &&
            solver_copy(solver, (struct solver_runs){info, sizeof *info},
                        (struct solver_runs){solver->info, sizeof *info}, sizeof *info, 1, error) &&
@@ -302,20 +306,51 @@ static bool run_ormqr(struct solver *solver, const struct solver_step *step, int
     return true;
 }
 
-bool solver_run(struct solver *solver, const struct solver_step *step, int32_t *info,
-                struct error *error)
+static bool run_routine(struct solver *solver, const struct solver_step *step, int32_t *info,
+                        struct error *error)
 {
     const struct solve *solve = &step->solve;
     const struct routine_facts *facts = &routine_table[solve->routine];
-    *info = 0;
-    bool ran;
     if (solve->routine == ROUTINE_ORMQR)
-        ran = run_ormqr(solver, step, info, error);
-    else if (facts->is_lapack)
-        ran = run_lapack(solver, step, translate(step), info, error);
-    else
-        ran = check(call_blas(solver, solve, translate(step)), "cuBLAS",
-                    facts->symbols[solve->dtype], error);
+        return run_ormqr(solver, step, info, error);
+    if (solve->routine == ROUTINE_GESDD && cuda_solver_try_polar(solver, step))
+        return true;
+    if (facts->is_lapack)
+        return run_lapack(solver, step, translate(step), info, error);
+    return check(call_blas(solver, solve, translate(step)), "cuBLAS", facts->symbols[solve->dtype],
+                 error);
+}
+
+// Adds right sides of zeros to an awkward number of them, if the scratch has room.
+static bool run_with_enough_sides(struct solver *solver, const struct solver_step *step,
+                                  int32_t *info, struct error *error)
+{
+    struct solver_step wide = *step;
+    bool is_getrs = step->solve.routine == ROUTINE_GETRS;
+    bool substitutes = is_getrs || (step->solve.routine == ROUTINE_TRSM && step->solve.side == 'L');
+    unsigned b = is_getrs ? 2 : 1;
+    struct routine_shape sides = routine_shape(&step->solve, b);
+    size_t side_size = (size_t)sides.rows * dtype_size(sides.dtype);
+    size_t size = (size_t)sides.cols * side_size, wide_size = MANY_SIDES * side_size;
+    if (!substitutes || sides.cols <= FEW_SIDES || sides.cols >= MANY_SIDES ||
+        sides.rows < LONG_SIDE || wide_size > step->scratch_size)
+        return run_routine(solver, step, info, error);
+
+    *(is_getrs ? &wide.solve.k : &wide.solve.n) = MANY_SIDES;
+    wide.operands[b] = step->scratch; // which neither routine uses
+    struct solver_runs own = {step->operands[b], size}, copy = {step->scratch, size};
+    return cuda_check(cudaMemsetAsync(step->scratch, 0, wide_size, solver->stream),
+                      "zero right sides", error) &&
+           solver_copy(solver, copy, own, size, 1, error) &&
+           run_routine(solver, &wide, info, error) &&
+           solver_copy(solver, own, copy, size, 1, error);
+}
+
+bool solver_run(struct solver *solver, const struct solver_step *step, int32_t *info,
+                struct error *error)
+{
+    *info = 0;
+    bool ran = run_with_enough_sides(solver, step, info, error);
     // After a failure too, since the workspace goes to someone else next.
     return finish(solver, error) && ran;
 }
@@ -330,7 +365,7 @@ bool solver_sum(struct solver *solver, gemmd_dtype dtype, const void *elements, 
         [GEMMD_C128] = "cublasDzasum_v2",
     };
     __typeof__(cublasDasum) *asum =
-        (__typeof__(cublasDasum) *)find(solver->blas_library, names[dtype]);
+        (__typeof__(cublasDasum) *)cuda_solver_find(solver->blas_library, names[dtype]);
     union solver_scalar result = {.doubles = {0}};
     bool added =
         check(asum(solver->blas, count, elements, stride, result.doubles), "cuBLAS", "add", error);
