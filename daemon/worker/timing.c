@@ -9,7 +9,10 @@
 enum {
     LONGEST_COPY = 64 << 20,
     ENDS = 2,
-    END_BYTES = 256, // of the board's sample, for each end of D
+    END_BYTES = 256,         // of the board's sample, for each end of D
+    SHORT_PLAN_LAUNCHES = 5, // in a burst: a plan that has fewer is too long for launches to bind
+    STREAMED_LAUNCHES = 24,
+    SIGNALLED_LAUNCHES = 6, // that share a signal, as jobs do
 };
 
 struct timer {
@@ -114,21 +117,25 @@ static int compare_times(const void *one, const void *other)
     return (difference > 0) - (difference < 0);
 }
 
-// The least, since whatever else the processor does only adds to it.
+// Jobs are launched one by one, which takes the host and the device longer than a graph's nodes do.
 static bool time_launching(const struct timer *timer, const struct command_time *command,
-                           uint64_t scratch, double *least)
+                           uint64_t scratch, double *microseconds)
 {
     const struct command_multiply *step = &command->multiply;
-    for (unsigned i = 0; command->lap.launches > 1 && i < command->lap.launches; i++) {
+    if (command->lap.launches < SHORT_PLAN_LAUNCHES)
+        return true;
+    uint64_t *word = (uint64_t *)timer->board->sample, start = spin_clock_ns();
+    for (unsigned i = 0; i < STREAMED_LAUNCHES; i++) {
         gemmd_route route;
-        uint64_t start = spin_clock_ns();
         if (!backend_multiply(timer->backend, timer->stream, &step->product, &step->plan, scratch,
-                              &route, timer->error))
+                              &route, timer->error) ||
+            (i % SIGNALLED_LAUNCHES == 0 &&
+             !backend_signal(timer->backend, timer->stream, word, i, timer->error)))
             return false;
-        double time = (double)(spin_clock_ns() - start) / 1000;
-        *least = i == 0 || time < *least ? time : *least;
     }
-    return true;
+    bool finished = backend_finish(timer->backend, timer->stream, timer->error);
+    *microseconds = (double)(spin_clock_ns() - start) / 1000 / STREAMED_LAUNCHES;
+    return finished;
 }
 
 bool timing_run(struct backend *backend, struct board *board, unsigned stream,
