@@ -16,8 +16,8 @@ enum {
     ASPECT = 16, // of the sweep's tall and thin shapes
 };
 
-static const double TOLERANCE = 1e-6; // of an operand's largest element
-static const double CLOSE = 1.1;
+static const double TOLERANCE = 1e-6;       // of an operand's largest element
+static const double CLOSE = 1.1, FAR = 1.5; // as ratios of two times
 static const double LONG_CALL_US = 3e5; // which needs no warming and no median, as in blas-sweep
 
 // A library's own copy of a problem.
@@ -207,6 +207,35 @@ static double run_slow_peer(void *context)
     return peer->times[turn - 1] = run_turn(peer->whole);
 }
 
+// Contenders that are near each other need more rounds to be told apart.
+static unsigned count_rounds(double one, double other)
+{
+    double slower = fmax(one, other);
+    if (slower < 5e3)
+        return 31;
+    if (slower > FAR * fmin(one, other))
+        return ROUNDS;
+    return slower < 3e4 ? 21 : 9;
+}
+
+// Where an operand lies in memory can change a call's time by more than the limit allows, so the
+// CPU is timed on gemmd's operands. gemmd goes last, and its result stays.
+static void race_briefly(struct contender contenders[2], struct runner runners[2], double gemmd_us)
+{
+    double cpu_us = run_turn(&contenders[1]);
+    if (cpu_us > LONG_CALL_US && cpu_us > FAR * gemmd_us) {
+        stopwatch_race(runners, 1, ROUNDS);
+        runners[1].microseconds = cpu_us;
+        return;
+    }
+    struct contender guest = contenders[0];
+    guest.host = contenders[1].host;
+    struct runner turns[] = {{.run = run_turn, .context = &guest}, runners[0]};
+    stopwatch_race(turns, 2, count_rounds(gemmd_us, cpu_us));
+    runners[0].microseconds = turns[1].microseconds;
+    runners[1].microseconds = turns[0].microseconds;
+}
+
 // With a `small` model, the CPU is a slow peer.
 static struct row race(const struct call *model, const struct call *small, const char *gemmd,
                        const struct tally *tally, double *first)
@@ -214,25 +243,19 @@ static struct row race(const struct call *model, const struct call *small, const
     struct contender contenders[2];
     enter(&contenders[1], model, BLAS_ON_CPU);
     enter(&contenders[0], model, gemmd);
+    struct slow_peer slow = {.whole = &contenders[1]};
     struct runner runners[] = {{.run = run_turn, .context = &contenders[0]},
-                               {.run = run_turn, .context = &contenders[1]}};
+                               {.run = run_slow_peer, .context = &slow}};
     *first = run_turn(&contenders[0]);
     double again = run_turn(&contenders[0]);
-    double once = small ? 0 : run_turn(&contenders[1]);
-    contenders[0].calls = contenders[1].calls = (unsigned)ceil(500 / (again + 1));
-    struct slow_peer slow = {.whole = &contenders[1]};
+    contenders[0].calls = (unsigned)ceil(500 / (again + 1));
     if (small) {
         enter(&slow.small, small, BLAS_ON_CPU);
-        runners[1] = (struct runner){.run = run_slow_peer, .context = &slow};
         stopwatch_race(runners, 2, ROUNDS);
-    } else if (once > LONG_CALL_US) {
-        stopwatch_race(runners, 1, ROUNDS);
-        runners[1].microseconds = once;
+        free_call(&slow.small.call);
     } else {
-        double slower = fmax(again, once);
-        stopwatch_race(runners, 2, slower < 5e3 ? 31 : slower < 3e4 ? 9 : ROUNDS);
+        race_briefly(contenders, runners, again);
     }
-    free_call(&slow.small.call);
     compare(&contenders[0], &contenders[1]);
     free_call(&contenders[0].call);
     free_call(&contenders[1].call);
