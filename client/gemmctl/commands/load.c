@@ -247,7 +247,7 @@ static bool load_checkpoint(const struct options *options, struct error *error)
         name_check(load.prefix, false, error) &&
         quantization_read(&load.quantization, path, error) &&
         checkpoint_open(&load.checkpoint, path, is_needed, &load, error) && choose_entries(&load) &&
-        service_connect_to_put(&load.service, options, error) &&
+        service_connect(&load.service, options, false, error) &&
         (gemmd_retry(load.service.client, deliver, &load) == GEMMD_OK || report_failure(&load));
     if (ok)
         print_summary(&load);

@@ -125,7 +125,7 @@ static void print_latency(const json_t *report)
 
 static bool print_metrics(const struct options *options, struct error *error)
 {
-    json_t *report = service_report(options->socket, gemmd_status, error);
+    json_t *report = service_report(options, gemmd_status, error);
     if (!report)
         return false;
     for (size_t i = 0; i < sizeof metrics / sizeof *metrics; i++)

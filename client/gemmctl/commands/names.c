@@ -98,7 +98,7 @@ static bool publish(const struct options *options, const struct matrix *matrix,
                             .loss = &loss};
     struct service service;
     struct delivery delivery = {&service, options, &upload, NULL};
-    bool ok = service_connect_to_put(&service, options, file->error);
+    bool ok = service_connect(&service, options, false, file->error);
     service.bar = &bar;
     ok = ok && (!options->append || follow_name(service.client, name_argument(options), &upload)) &&
          gemmd_retry(service.client, deliver, &delivery) == GEMMD_OK;
@@ -129,7 +129,7 @@ static bool get(const struct options *options, struct error *error)
     struct matrix matrix = {0};
     struct output output = {0};
     gemmd_buffer *buffer;
-    bool ok = service_connect(&service, options->socket, false, error) &&
+    bool ok = service_connect(&service, options, false, error) &&
               service_open(service.client, options->arguments[0], &buffer, &matrix, error) &&
               destination_open(&output, options, &matrix, error) &&
               service_download(service.client, buffer, 0, &matrix, error) &&
@@ -193,8 +193,7 @@ static bool list(const struct options *options, struct error *error)
         {"DEVICE", "device", LISTING_PLAIN},
         {0},
     };
-    json_t *report =
-        service_report(options->socket, options->all ? gemmd_list_all : gemmd_list, error);
+    json_t *report = service_report(options, options->all ? gemmd_list_all : gemmd_list, error);
     if (report && options->argument_count > 0)
         keep_matches(report, name_argument(options));
     if (!report || options->json)
@@ -234,7 +233,7 @@ static bool remove_name(const struct options *options, struct error *error)
 {
     const char *name = name_argument(options);
     struct service service;
-    bool ok = service_connect(&service, options->socket, false, error);
+    bool ok = service_connect(&service, options, false, error);
     if (ok) {
         gemmd_code code = gemmd_remove(service.client, name);
         ok = code == GEMMD_NOT_FOUND && strpbrk(name, "*?[")

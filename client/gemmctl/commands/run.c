@@ -150,7 +150,7 @@ static _Noreturn void run_end_like(int status)
     exit(128 + number);
 }
 
-static bool run_lacks_daemon(void)
+static bool run_lacks_daemon(const struct options *options)
 {
     const char *named = getenv("GEMMD_SOCKET");
     if (named && *named)
@@ -158,7 +158,7 @@ static bool run_lacks_daemon(void)
     struct service service;
     struct error error;
     bool absent =
-        !service_connect(&service, NULL, false, &error) && error.code == GEMMD_UNAVAILABLE;
+        !service_connect(&service, options, false, &error) && error.code == GEMMD_UNAVAILABLE;
     service_disconnect(&service);
     if (absent)
         fputs("gemmctl: no gemmd is running; starting a private one for this command\n", stderr);
@@ -173,7 +173,7 @@ static bool run_choose_daemon(const struct options *options, struct run_daemon *
         return error_set(error, GEMMD_INVALID_ARGUMENT, "give --socket or --private, not both");
     if (options->socket)
         return run_name_socket(options->socket, error);
-    if (!options->private_daemon && !run_lacks_daemon())
+    if (!options->private_daemon && !run_lacks_daemon(options))
         return true;
     if (run_daemon_start(daemon, error))
         return run_name_socket(daemon->address.sun_path, error);

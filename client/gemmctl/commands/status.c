@@ -123,7 +123,7 @@ static void print_tables(const json_t *report)
 
 static bool status(const struct options *options, struct error *error)
 {
-    json_t *report = service_report(options->socket, gemmd_status, error);
+    json_t *report = service_report(options, gemmd_status, error);
     if (!report || options->json)
         return report && service_print_json(report, error);
     print_daemon(report);

@@ -139,7 +139,7 @@ static bool top(const struct options *options, struct error *error)
     struct service service;
     struct reading before = {0}, now;
     uint64_t interval = options->interval_us ? options->interval_us : USUAL_INTERVAL_US;
-    bool ok = service_connect(&service, options->socket, false, error) &&
+    bool ok = service_connect(&service, options, false, error) &&
               take_reading(service.client, &before, error);
     for (uint64_t drawn = 0; ok && (options->count == 0 || drawn < options->count); drawn++) {
         uint64_t pause = drawn > 0 ? interval : smaller(interval, FIRST_INTERVAL_US);

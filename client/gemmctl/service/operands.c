@@ -86,7 +86,7 @@ static bool read_all(struct operands *operands, struct error *error)
     }
     // A private daemon would know no names.
     interrupt_set_deadline(operands->options->deadline_us);
-    bool ok = service_connect(&operands->service, operands->options->socket, names == 0, error);
+    bool ok = service_connect(&operands->service, operands->options, names == 0, error);
     for (enum operand operand = 0; ok && operand < OPERAND_COUNT; operand++) {
         struct operand_source *source = &operands->sources[operand];
         ok = !is_named(source) || service_open(operands->service.client, source->text,

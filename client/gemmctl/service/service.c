@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "terminal/interrupt.h"
-#include "terminal/options.h"
 
 #define DAEMON "gemmd"
 
@@ -84,32 +83,21 @@ static bool start_private(struct service *service, struct error *error)
     return service_ok(gemmd_connect(&options, &service->client), error);
 }
 
-static gemmd_code connect_to(struct service *service, const char *socket, const uint32_t *device)
+bool service_connect(struct service *service, const struct options *given, bool may_start,
+                     struct error *error)
 {
     *service = (struct service){0};
     gemmd_options options = {.size = sizeof options,
-                             .socket_path = socket,
-                             .flags = GEMMD_RECONNECT | (device ? GEMMD_CHOOSE_DEVICE : 0),
-                             .device = device ? *device : 0,
+                             .socket_path = given->socket,
+                             .flags =
+                                 GEMMD_RECONNECT | (given->has_device ? GEMMD_CHOOSE_DEVICE : 0),
+                             .device = given->device,
                              .interrupted = on_wait,
                              .context = service};
-    return gemmd_connect(&options, &service->client);
-}
-
-bool service_connect_to_put(struct service *service, const struct options *options,
-                            struct error *error)
-{
-    return service_ok(
-        connect_to(service, options->socket, options->has_device ? &options->device : NULL), error);
-}
-
-bool service_connect(struct service *service, const char *socket, bool may_start,
-                     struct error *error)
-{
-    gemmd_code code = connect_to(service, socket, NULL);
+    gemmd_code code = gemmd_connect(&options, &service->client);
 
     const char *variable = getenv("GEMMD_SOCKET");
-    bool is_named = socket || (variable && variable[0]);
+    bool is_named = given->socket || (variable && variable[0]);
     // A socket that kept us waiting has a daemon, which may hold the GPU: its silence is the news.
     if (code == GEMMD_UNAVAILABLE && may_start && !is_named && !service->has_waited)
         return start_private(service, error);
@@ -118,8 +106,7 @@ bool service_connect(struct service *service, const char *socket, bool may_start
 
 void service_disconnect(struct service *service)
 {
-    if (service->client)
-        gemmd_disconnect(service->client);
+    gemmd_disconnect(service->client);
     int status;
     pid_t pid = service->private_daemon;
     if (pid > 0 && waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status))
@@ -145,11 +132,11 @@ json_t *service_ask(gemmd_client *client, gemmd_code (*ask)(gemmd_client *, char
     return service_ok(ask(client, &text), error) ? service_parse(text, error) : NULL;
 }
 
-json_t *service_report(const char *socket, gemmd_code (*ask)(gemmd_client *, char **),
+json_t *service_report(const struct options *options, gemmd_code (*ask)(gemmd_client *, char **),
                        struct error *error)
 {
     struct service service;
-    json_t *report = service_connect(&service, socket, false, error)
+    json_t *report = service_connect(&service, options, false, error)
                          ? service_ask(service.client, ask, error)
                          : NULL;
     service_disconnect(&service);

@@ -9,6 +9,7 @@
 
 #include "matrix/matrix.h"
 #include "terminal/bar.h"
+#include "terminal/options.h"
 
 enum {
     SERVICE_PATH_SIZE = PATH_MAX + sizeof "gemmd",
@@ -21,13 +22,10 @@ struct service {
     bool has_waited;
 };
 
-// `socket` may be NULL. If no socket is named and none is held, `may_start` starts a private
+// Heeds --socket and --device. If no socket is named and none is held, `may_start` starts a private
 // daemon.
-bool service_connect(struct service *service, const char *socket, bool may_start,
+bool service_connect(struct service *service, const struct options *given, bool may_start,
                      struct error *error);
-struct options;
-bool service_connect_to_put(struct service *service, const struct options *options,
-                            struct error *error); // heeds --device
 void service_disconnect(struct service *service);
 // The program beside this one, else the one on PATH.
 void service_find_daemon(char path[SERVICE_PATH_SIZE]);
@@ -41,7 +39,7 @@ json_t *service_parse(char *text, struct error *error);
 json_t *service_ask(gemmd_client *client, gemmd_code (*ask)(gemmd_client *, char **),
                     struct error *error);
 // The same on a connection of its own.
-json_t *service_report(const char *socket, gemmd_code (*ask)(gemmd_client *, char **),
+json_t *service_report(const struct options *options, gemmd_code (*ask)(gemmd_client *, char **),
                        struct error *error);
 // Prints it, as ASCII, and releases it.
 bool service_print_json(json_t *report, struct error *error);
