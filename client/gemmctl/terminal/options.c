@@ -6,6 +6,7 @@
 #include "value.h"
 #include "vocabulary/dtype.h"
 #include "vocabulary/packing.h"
+#include "vocabulary/ranking.h"
 
 enum {
     HELP_COLUMN = 26,
@@ -31,15 +32,8 @@ enum key {
     KEY_INTERVAL,
     KEY_COUNT,
     KEY_DTYPE,
-    KEY_HEADER,
-    KEY_NO_HEADER,
-    KEY_ROW_NAMES,
-    KEY_NO_ROW_NAMES,
-    KEY_COMMENTS,
-    KEY_NO_COMMENTS,
     KEY_DELIMITER,
     KEY_DECIMAL,
-    KEY_EMPTY_AS_NAN,
     KEY_EXPAND_LIMIT,
 };
 
@@ -48,14 +42,18 @@ struct entry {
     const char *name;
     const char *value; // as the help shows it: "", " VALUE", or "[=VALUE]" if it is optional
     const char *help;
-    // One of these three.
-    bool *flag;        // is set
-    const char **text; // gets the value as it is
+    // One of these four.
+    bool *flag;           // is set
+    const char **text;    // gets the value as it is
+    enum choice *choices; // by operand: no if the name begins so, else yes
     enum key key;
     char letter; // of the short form, or 0
 };
 
-static struct options parsed; // which the table points into
+// What the table points into.
+static struct options parsed;
+static struct read_options reading; // for every operand, but for these choices
+static enum choice headers[OPERAND_COUNT], row_names[OPERAND_COUNT], comments[OPERAND_COUNT];
 
 static const struct entry entries[] = {
     {OPTIONS_OUTPUT, "output", " FILE",
@@ -122,22 +120,22 @@ static const struct entry entries[] = {
     {OPTIONS_READING, "header", "[=LIST]",
      "text has a header row; LIST, such as a,bias, limits\n"
      "this and the next five to some operands",
-     .key = KEY_HEADER},
-    {OPTIONS_READING, "no-header", "[=LIST]", "text has no header row", .key = KEY_NO_HEADER},
+     .choices = headers},
+    {OPTIONS_READING, "no-header", "[=LIST]", "text has no header row", .choices = headers},
     {OPTIONS_READING, "row-names", "[=LIST]", "the first column of text names the rows",
-     .key = KEY_ROW_NAMES},
+     .choices = row_names},
     {OPTIONS_READING, "no-row-names", "[=LIST]", "the first column of text is numbers",
-     .key = KEY_NO_ROW_NAMES},
+     .choices = row_names},
     {OPTIONS_READING, "comments", "[=LIST]",
      "skip every line that is blank or starts with #, %\nor //, even if it could be a row",
-     .key = KEY_COMMENTS},
-    {OPTIONS_READING, "no-comments", "[=LIST]", "text has no comments", .key = KEY_NO_COMMENTS},
+     .choices = comments},
+    {OPTIONS_READING, "no-comments", "[=LIST]", "text has no comments", .choices = comments},
     {OPTIONS_READING, "delimiter", " D", "comma, semicolon, tab, space, or a character",
      .key = KEY_DELIMITER},
     {OPTIONS_READING, "decimal", " MARK", "point or comma; the other may separate thousands",
      .key = KEY_DECIMAL},
     {OPTIONS_READING, "empty-as-nan", "", "read an empty cell, or a spreadsheet's error, as NaN",
-     .key = KEY_EMPTY_AS_NAN},
+     .flag = &reading.empty_as_nan},
     {OPTIONS_READING, "expand-limit", " SIZE",
      "the most that a sparse or compressed file may\nexpand to (default: 4G)",
      .key = KEY_EXPAND_LIMIT},
@@ -151,84 +149,73 @@ enum {
     ENTRY_COUNT = sizeof entries / sizeof *entries,
 };
 
-static bool set_choice(enum choice *choice, enum choice to, enum operand operand, const char *list)
+static bool set_choices(const struct entry *entry, const char *list)
 {
     unsigned operands;
     if (!value_operands(list, &operands))
         return false;
-    if (operands & 1U << operand)
-        *choice = to;
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        if (operands & 1U << operand)
+            entry->choices[operand] = strncmp(entry->name, "no-", 3) == 0 ? CHOICE_NO : CHOICE_YES;
+    }
     return true;
 }
 
-static bool set_reading(struct read_options *reading, enum operand operand, enum key key,
-                        const char *value)
-{
-    switch (key) {
-    case KEY_DTYPE:
-        return dtype_parse(value, &reading->dtype) && dtype_accumulator(reading->dtype);
-    case KEY_HEADER:
-    case KEY_NO_HEADER:
-        return set_choice(&reading->header, key == KEY_HEADER ? CHOICE_YES : CHOICE_NO, operand,
-                          value);
-    case KEY_ROW_NAMES:
-    case KEY_NO_ROW_NAMES:
-        return set_choice(&reading->row_names, key == KEY_ROW_NAMES ? CHOICE_YES : CHOICE_NO,
-                          operand, value);
-    case KEY_COMMENTS:
-    case KEY_NO_COMMENTS:
-        return set_choice(&reading->comments, key == KEY_COMMENTS ? CHOICE_YES : CHOICE_NO, operand,
-                          value);
-    case KEY_DELIMITER:
-        return value_character(value, ",;\t |:&~^!@", &reading->delimiter);
-    case KEY_DECIMAL:
-        return value_character(value, ".,", &reading->decimal);
-    case KEY_EMPTY_AS_NAN:
-        reading->empty_as_nan = true;
-        return true;
-    default:
-        return value_bytes(value, &reading->expand_limit);
-    }
-}
-
-static bool set_value(struct options *options, enum key key, const char *value)
+static bool set_value(enum key key, const char *value)
 {
     switch (key) {
     case KEY_ALPHA:
-        return value_number(value, &options->alpha);
+        return value_number(value, &parsed.alpha);
     case KEY_BETA:
-        options->has_beta = true;
-        return value_number(value, &options->beta);
+        parsed.has_beta = true;
+        return value_number(value, &parsed.beta);
     case KEY_ACTIVATION:
-        return activation_parse(value, &options->activation);
+        return activation_parse(value, &parsed.activation);
     case KEY_OUT_DTYPE:
-        return dtype_parse(value, &options->out_dtype);
+        return dtype_parse(value, &parsed.out_dtype);
     case KEY_PRECISION:
-        return precision_parse(value, &options->precision);
+        return precision_parse(value, &parsed.precision);
     case KEY_ROUTE:
-        return route_parse(value, &options->route);
+        return route_parse(value, &parsed.route);
     case KEY_OUTPUT:
-        options->output = strcmp(value, "-") == 0 ? NULL : value;
-        options->output_format = FORMAT_CSV;
-        return !options->output || strcmp(value, "/dev/null") == 0 ||
-               format_from_path(value, &options->output_format);
+        parsed.output = strcmp(value, "-") == 0 ? NULL : value;
+        parsed.output_format = FORMAT_CSV;
+        return !parsed.output || strcmp(value, "/dev/null") == 0 ||
+               format_from_path(value, &parsed.output_format);
     case KEY_TOP_K:
-        return value_top_k(value, &options->top_k);
+        return value_integer(value, 1, RANKING_MOST, &parsed.top_k);
     case KEY_PRIORITY:
-        return value_priority(value, &options->priority);
+        return value_priority(value, &parsed.priority);
     case KEY_DEADLINE:
-        return value_microseconds(value, &options->deadline_us);
+        return value_microseconds(value, &parsed.deadline_us);
     case KEY_DEVICE:
-        return options->has_device = value_index(value, &options->device);
+        return parsed.has_device = value_integer(value, 0, UINT32_MAX, &parsed.device);
     case KEY_QUANTIZE:
-        return packing_parse(value, &options->packing);
+        return packing_parse(value, &parsed.packing);
     case KEY_GROUP:
-        return options->has_group = value_group(value, &options->group, &options->blocks);
+        return parsed.has_group = value_group(value, &parsed.group, &parsed.blocks);
     case KEY_INTERVAL:
-        return value_microseconds(value, &options->interval_us);
+        return value_microseconds(value, &parsed.interval_us);
+    case KEY_COUNT:
+        return value_integer(value, 1, UINT32_MAX, &parsed.count);
+    case KEY_DTYPE:
+        return dtype_parse(value, &reading.dtype) && dtype_accumulator(reading.dtype);
+    case KEY_DELIMITER:
+        return value_character(value, ",;\t |:&~^!@", &reading.delimiter);
+    case KEY_DECIMAL:
+        return value_character(value, ".,", &reading.decimal);
     default:
-        return value_index(value, &options->count) && options->count > 0;
+        return value_bytes(value, &reading.expand_limit);
     }
+}
+
+static bool refuse(const struct entry *entry, const char *value, struct error *error)
+{
+    error_set(error, GEMMD_INVALID_ARGUMENT, "--%s cannot be '%s'; --%s%s: %s", entry->name, value,
+              entry->name, entry->value, entry->help);
+    for (char *line_end; (line_end = strchr(error->message, '\n'));)
+        *line_end = ' ';
+    return false;
 }
 
 static int getopt_value(const struct entry *entry)
@@ -241,24 +228,13 @@ static bool set(int option, const char *value, struct error *error)
     const struct entry *entry = entries;
     while (getopt_value(entry) != option)
         entry++;
-    bool ok = true;
-    if (entry->flag) {
+    if (entry->flag)
         *entry->flag = true;
-    } else if (entry->text) {
+    else if (entry->text)
         *entry->text = value;
-    } else if (entry->group & (OPTIONS_DTYPE | OPTIONS_READING)) {
-        for (enum operand operand = 0; ok && operand < OPERAND_COUNT; operand++)
-            ok = set_reading(&parsed.reading[operand], operand, entry->key, value);
-    } else {
-        ok = set_value(&parsed, entry->key, value);
-    }
-    if (ok)
-        return true;
-    error_set(error, GEMMD_INVALID_ARGUMENT, "--%s cannot be '%s'; --%s%s: %s", entry->name, value,
-              entry->name, entry->value, entry->help);
-    for (char *line_end; (line_end = strchr(error->message, '\n'));)
-        *line_end = ' ';
-    return false;
+    else if (!(entry->choices ? set_choices(entry, value) : set_value(entry->key, value)))
+        return refuse(entry, value, error);
+    return true;
 }
 
 static void list_for_getopt(struct option list[ENTRY_COUNT + 1], unsigned groups)
@@ -296,9 +272,7 @@ bool options_parse(struct options *options, int argc, char **argv, unsigned grou
                    struct error *error)
 {
     parsed = (struct options){.alpha = 1, .group = DEFAULT_GROUP};
-    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
-        parsed.reading[operand] =
-            (struct read_options){.expand_limit = DEFAULT_EXPAND_LIMIT, .notices = stderr};
+    reading = (struct read_options){.expand_limit = DEFAULT_EXPAND_LIMIT, .notices = stderr};
     struct option list[ENTRY_COUNT + 1];
     list_for_getopt(list, groups);
 
@@ -319,6 +293,12 @@ bool options_parse(struct options *options, int argc, char **argv, unsigned grou
         argv[words++] = argv[optind++];
     argv[words] = NULL;
     *options = parsed;
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
+        reading.header = headers[operand];
+        reading.row_names = row_names[operand];
+        reading.comments = comments[operand];
+        options->reading[operand] = reading;
+    }
     options->arguments = argv + 1;
     options->argument_count = words - 1;
     return options->help || check_together(options, error);

@@ -50,7 +50,7 @@ struct options {
     bool tf32, reproducible;
     gemmd_route route;
 
-    uint64_t top_k; // 0: the whole product
+    uint32_t top_k; // 0: the whole product
     bool check;
     int priority;
     uint64_t deadline_us;
@@ -58,7 +58,7 @@ struct options {
     struct read_options reading[OPERAND_COUNT];
 };
 
-// Takes the options of `groups`. Reorders argv, whose first plain word is the command's name.
+// Once, with the options of `groups`. Reorders argv, whose first plain word is the command's name.
 bool options_parse(struct options *options, int argc, char **argv, unsigned groups,
                    struct error *error);
 void options_print(FILE *stream, unsigned groups);

@@ -6,7 +6,6 @@
 #include "text/number.h"
 #include "vocabulary/packing.h"
 #include "vocabulary/product.h"
-#include "vocabulary/ranking.h"
 
 enum {
     MOST_PRIORITY = 10,
@@ -68,22 +67,13 @@ bool value_priority(const char *text, int *priority)
     return *priority == value;
 }
 
-bool value_top_k(const char *text, uint64_t *k)
+bool value_integer(const char *text, uint32_t least, uint32_t most, uint32_t *integer)
 {
     double value;
-    if (!parse_number(text, no_units, &value) || value < 1 || value > RANKING_MOST)
+    if (!parse_number(text, no_units, &value) || value < least || value > most)
         return false;
-    *k = (uint64_t)value;
-    return (double)*k == value;
-}
-
-bool value_index(const char *text, uint32_t *index)
-{
-    double value;
-    if (!parse_number(text, no_units, &value) || !(value >= 0 && value <= UINT32_MAX))
-        return false;
-    *index = (uint32_t)value;
-    return *index == value;
+    *integer = (uint32_t)value;
+    return *integer == value;
 }
 
 bool value_group(const char *text, uint32_t *group, bool *blocks)
@@ -91,7 +81,7 @@ bool value_group(const char *text, uint32_t *group, bool *blocks)
     *blocks = strcmp(text, "128x128") == 0;
     *group = *blocks ? PACKING_BLOCK : 0;
     return *blocks || strcmp(text, "row") == 0 ||
-           (value_index(text, group) && (*group == 32 || *group == 64 || *group == 128));
+           (value_integer(text, 32, 128, group) && (*group == 32 || *group == 64 || *group == 128));
 }
 
 bool value_character(const char *text, const char *allowed, char *character)
