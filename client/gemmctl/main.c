@@ -46,16 +46,9 @@ static void print_help(const struct command *command)
     printf("\nExamples:\n%s", command->examples);
 }
 
-static void print_error(const struct error *error)
-{
-    fputs("gemmctl: ", stderr);
-    escape_print(stderr, error->message);
-    fputc('\n', stderr);
-}
-
 static int refuse_usage(const struct command *command, const struct error *error)
 {
-    print_error(error);
+    escape_line(stderr, "gemmctl: %s", error->message);
     fprintf(stderr, "Try 'gemmctl %s%s--help'.\n", command ? command->name : "",
             command ? " " : "");
     return EXIT_USAGE;
@@ -101,7 +94,7 @@ static int run(const struct command *command, int argc, char **argv)
     bool ok = command->run(&options, &error);
     if (!ok) {
         mapping_check_all(&error); // a file that shrank would be the true cause
-        print_error(&error);
+        escape_line(stderr, "gemmctl: %s", error.message);
     }
     interrupt_resume();
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -85,9 +85,7 @@ static _Noreturn void run_execute(char **command)
 {
     execvp(command[0], command);
     int cause = errno;
-    fputs("gemmctl: cannot run ", stderr);
-    escape_print(stderr, command[0]);
-    fprintf(stderr, ": %s\n", strerror(cause));
+    escape_line(stderr, "gemmctl: cannot run %s: %s", command[0], strerror(cause));
     _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE);
 }
 

@@ -16,10 +16,9 @@ static double number(const json_t *report, const char *path)
 static void print_daemon(const json_t *report)
 {
     const char *release = json_string_value(json_object_get(report, "release"));
-    printf(LABEL, "gemmd");
-    escape_print(stdout, release ? release : "?");
-    printf(", up %s%s\n", quantity_time(number(report, "uptime_s")).text,
-           json_is_true(json_object_get(report, "draining")) ? ", stopping" : "");
+    escape_line(stdout, LABEL "%s, up %s%s", "gemmd", release ? release : "?",
+                quantity_time(number(report, "uptime_s")).text,
+                json_is_true(json_object_get(report, "draining")) ? ", stopping" : "");
     printf(LABEL "%.0f completed, %.0f failed, %.0f rejected, %.0f active; "
                  "%.0f merged into %.0f launches\n",
            "jobs", number(report, "jobs.completed"), number(report, "jobs.failed"),
@@ -67,13 +66,8 @@ static void print_failures(const json_t *workers)
         const json_t *worker = json_array_get(workers, i);
         const char *device = json_string_value(json_object_get(worker, "device"));
         const char *failure = json_string_value(json_object_get(worker, "last_failure"));
-        if (!device || !failure || !failure[0])
-            continue;
-        fputs("The last failure of ", stdout);
-        escape_print(stdout, device);
-        fputs(": ", stdout);
-        escape_print(stdout, failure);
-        putchar('\n');
+        if (device && failure && failure[0])
+            escape_line(stdout, "The last failure of %s: %s", device, failure);
     }
 }
 

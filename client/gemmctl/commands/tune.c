@@ -60,9 +60,7 @@ static bool tune_product(struct tuner *tuner, const char *subject, json_t *produ
             error->code != GEMMD_INVALID_ARGUMENT)
             return false;
         bar_clear(&tuner->bar);
-        fprintf(stderr, "gemmctl: %s: ", subject);
-        escape_print(stderr, error->message);
-        fputc('\n', stderr);
+        escape_line(stderr, "gemmctl: %s: %s", subject, error->message);
         tuner->failures++;
         return true;
     }
@@ -192,11 +190,8 @@ static void print_device(const json_t *device)
                text_at(rate, "type"), text_at(rate, "route"), number_at(rate, "factor"));
     }
     print_gains(json_object_get(device, "products"));
-    if (json_object_get(device, "file")) {
-        fputs("kept in    ", stdout);
-        escape_print(stdout, text_at(device, "file"));
-        putchar('\n');
-    }
+    if (json_object_get(device, "file"))
+        escape_line(stdout, "kept in    %s", text_at(device, "file"));
 }
 
 // What was done before a failure or an interruption still holds, and is reported.

@@ -1,5 +1,7 @@
 #include "escape.h"
 
+#include <limits.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -14,26 +16,30 @@ static bool is_printable(uint32_t point)
     return !is_control && !steers_layout;
 }
 
-// The bytes of the printable character at `text`, or 0 if there is none.
-static size_t printable_length(const unsigned char *text)
-{
-    const char *start = (const char *)text;
-    uint32_t point;
-    size_t length = utf8_decode(start, strnlen(start, 4), &point);
-    return is_printable(point) ? length : 0;
-}
-
 size_t escape_print(FILE *stream, const char *text)
 {
     size_t characters = 0;
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        size_t length = printable_length(at);
-        if (stream && length)
-            fwrite(at, 1, length, stream);
+    while (*text) {
+        uint32_t point;
+        size_t length = utf8_decode(text, strnlen(text, 4), &point);
+        bool passes = length > 0 && is_printable(point);
+        if (stream && passes)
+            fwrite(text, 1, length, stream);
         else if (stream)
-            fprintf(stream, "\\x%02x", *at);
-        characters += length ? 1 : sizeof "\\xNN" - 1;
-        at += length ? length : 1;
+            fprintf(stream, "\\x%02x", (unsigned char)*text);
+        characters += passes ? 1 : sizeof "\\xNN" - 1;
+        text += passes ? length : 1;
     }
     return characters;
+}
+
+void escape_line(FILE *stream, const char *format, ...)
+{
+    char line[2 * PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    escape_print(stream, line);
+    fputc('\n', stream);
 }

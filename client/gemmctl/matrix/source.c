@@ -41,9 +41,7 @@ void source_notice(const struct source *source, const char *format, ...)
     describe(source, &notice, format, arguments);
     va_end(arguments);
 
-    fputs("gemmctl: ", stream);
-    escape_print(stream, notice.message);
-    fputc('\n', stream);
+    escape_line(stream, "gemmctl: %s", notice.message);
 }
 
 bool source_may_expand(const struct source *source, uint64_t size)
@@ -63,9 +61,7 @@ void source_list_tensor(const struct source *source, const char *tensor, const c
         return;
     fputs("  ", stream);
     escape_print(stream, tensor);
-    fputs(description[0] ? "  " : "", stream);
-    escape_print(stream, description);
-    fputc('\n', stream);
+    escape_line(stream, "%s%s", description[0] ? "  " : "", description);
 }
 
 bool source_refuse_tensor(const struct source *source, size_t count)
