@@ -6,7 +6,7 @@
 
 // Metrics' names are fixed here, so only the values of labels come from outside.
 struct metric {
-    const char *name, *type, *help;
+    const char *name, *type, *help; // a summary's samples follow it, in rows without a type
     const char *over; // the array or object with a member for each sample, or NULL for one sample
     const char *path; // of the value, from the member or the report; NULL: the member itself
 };
@@ -40,6 +40,14 @@ static const struct metric metrics[] = {
     {"user_device_bytes", "gauge", "The user's device memory.", "users", "device_bytes"},
     {"user_pinned_bytes", "gauge", "The user's pinned memory.", "users", "pinned_bytes"},
     {"user_device_seconds_total", "counter", "The user's device time.", "users", "device_us"},
+    {.name = "job_latency_seconds",
+     "summary",
+     "From a job's arrival to its end; quantiles of the last minute."},
+    {"job_latency_seconds{quantile=\"0.5\"}", .path = "latency_us.p50"},
+    {"job_latency_seconds{quantile=\"0.9\"}", .path = "latency_us.p90"},
+    {"job_latency_seconds{quantile=\"0.99\"}", .path = "latency_us.p99"},
+    {"job_latency_seconds_sum", .path = "latency_us.sum"},
+    {"job_latency_seconds_count", .path = "latency_us.count"},
 };
 
 static void print_label_value(const char *text)
@@ -79,7 +87,7 @@ static void print_sample(const struct metric *metric, const json_t *member, size
     double number = json_is_true(value) ? 1 : json_number_value(value);
     if (json_is_string(value))
         number = strcmp(json_string_value(value), "ready") == 0;
-    if (metric->path && strstr(metric->path, "_us"))
+    if (metric->path && strstr(metric->path, "_us") && !strstr(metric->path, ".count"))
         number /= 1e6;
 
     printf("gemmd_%s", metric->name);
@@ -88,39 +96,18 @@ static void print_sample(const struct metric *metric, const json_t *member, size
     printf(" %.15g\n", number);
 }
 
-static void print_heading(const char *name, const char *type, const char *help)
-{
-    printf("# HELP gemmd_%s %s\n# TYPE gemmd_%s %s\n", name, help, name, type);
-}
-
 static void print_metric(const json_t *report, const struct metric *metric)
 {
-    print_heading(metric->name, metric->type, metric->help);
-    if (!metric->over) {
+    if (metric->type)
+        printf("# HELP gemmd_%s %s\n# TYPE gemmd_%s %s\n", metric->name, metric->help, metric->name,
+               metric->type);
+    if (!metric->over && metric->path)
         print_sample(metric, report, 0, NULL);
-        return;
-    }
-    json_t *members = json_object_get(report, metric->over);
+    json_t *members = metric->over ? json_object_get(report, metric->over) : NULL;
     for (size_t i = 0; i < json_array_size(members); i++)
         print_sample(metric, json_array_get(members, i), i, NULL);
     for (void *at = json_object_iter(members); at; at = json_object_iter_next(members, at))
         print_sample(metric, json_object_iter_value(at), 0, json_object_iter_key(at));
-}
-
-static void print_latency(const json_t *report)
-{
-    static const struct metric samples[] = {
-        {.name = "job_latency_seconds{quantile=\"0.5\"}", .path = "latency_us.p50"},
-        {.name = "job_latency_seconds{quantile=\"0.9\"}", .path = "latency_us.p90"},
-        {.name = "job_latency_seconds{quantile=\"0.99\"}", .path = "latency_us.p99"},
-        {.name = "job_latency_seconds_sum", .path = "latency_us.sum"},
-    };
-    static const struct metric count = {.name = "job_latency_seconds_count", .path = "count"};
-    print_heading("job_latency_seconds", "summary",
-                  "From a job's arrival to its end; quantiles of the last minute.");
-    for (size_t i = 0; i < sizeof samples / sizeof *samples; i++)
-        print_sample(&samples[i], report, 0, NULL);
-    print_sample(&count, json_object_get(report, "latency_us"), 0, NULL);
 }
 
 static bool print_metrics(const struct options *options, struct error *error)
@@ -130,7 +117,6 @@ static bool print_metrics(const struct options *options, struct error *error)
         return false;
     for (size_t i = 0; i < sizeof metrics / sizeof *metrics; i++)
         print_metric(report, &metrics[i]);
-    print_latency(report);
     json_decref(report);
     return true;
 }
