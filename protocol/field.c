@@ -182,17 +182,22 @@ bool field_word(const struct fields *fields, unsigned key, char *word, size_t si
     return true;
 }
 
-bool field_dtype(const struct fields *fields, unsigned key, gemmd_dtype *dtype, struct error *error)
+bool field_choice(const struct fields *fields, unsigned key,
+                  bool (*parse)(const char *, unsigned *), unsigned *choice, const char *choices,
+                  struct error *error)
 {
     if (!field_has(fields, key))
         return true;
     char word[FIELD_WORD_SIZE];
     return field_word(fields, key, word, sizeof word, error) &&
-           (dtype_parse(word, dtype) ||
-            field_refuse(fields, key, error,
-                         "must be f64, f32, f16, bf16, e4m3, e5m2, i8, i32, c64 or c128, "
-                         "not \"%s\"",
-                         word));
+           (parse(word, choice) ||
+            field_refuse(fields, key, error, "must be %s, not \"%s\"", choices, word));
+}
+
+bool field_dtype(const struct fields *fields, unsigned key, gemmd_dtype *dtype, struct error *error)
+{
+    return field_choice(fields, key, dtype_parse, dtype,
+                        "f64, f32, f16, bf16, e4m3, e5m2, i8, i32, c64 or c128", error);
 }
 
 bool field_extents(const struct fields *fields, unsigned key, uint64_t values[MAX_RANK],

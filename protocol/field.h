@@ -58,6 +58,10 @@ bool field_bytes(const struct fields *fields, unsigned key, struct bytes *bytes,
 // A C string that is safe to print: cut to `size`, with a question mark for each odd byte.
 bool field_word(const struct fields *fields, unsigned key, char *word, size_t size,
                 struct error *error);
+// A word that `parse` knows, as a member of its enum. `choices` lists them for a refusal.
+bool field_choice(const struct fields *fields, unsigned key,
+                  bool (*parse)(const char *, unsigned *), unsigned *choice, const char *choices,
+                  struct error *error);
 bool field_dtype(const struct fields *fields, unsigned key, gemmd_dtype *dtype,
                  struct error *error);
 // An array of 1 to MAX_RANK integers.

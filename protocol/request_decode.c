@@ -187,39 +187,6 @@ static bool decode_output(const struct fields *fields, struct request *request, 
            decode_operand(fields, KEY_D, request, OPERAND_D, error);
 }
 
-static bool decode_choices(const struct fields *fields, struct request *request,
-                           struct error *error)
-{
-    char word[FIELD_WORD_SIZE];
-    if (!field_word(fields, KEY_ACTIVATION, word, sizeof word, error))
-        return false;
-    if (field_has(fields, KEY_ACTIVATION) && !activation_parse(word, &request->options.activation))
-        return field_refuse(fields, KEY_ACTIVATION, error,
-                            "must be none, relu, gelu, silu or gelu_erf, not \"%s\"", word);
-    if (!field_word(fields, KEY_ROUTE, word, sizeof word, error))
-        return false;
-    if (field_has(fields, KEY_ROUTE) && !route_parse(word, &request->options.route))
-        return field_refuse(fields, KEY_ROUTE, error,
-                            "must be auto, cpu, cublaslt, padded, tma, repack+cublaslt or "
-                            "repack+tma, not \"%s\"",
-                            word);
-    return true;
-}
-
-static bool decode_precision(const struct fields *fields, gemmd_precision *precision,
-                             struct error *error)
-{
-    char word[FIELD_WORD_SIZE];
-    bool tf32 = false;
-    if (!field_word(fields, KEY_PRECISION, word, sizeof word, error))
-        return false;
-    if (field_has(fields, KEY_PRECISION) && !precision_parse(word, precision))
-        return field_refuse(fields, KEY_PRECISION, error,
-                            "must be default, ieee, f16x3 or tf32, not \"%s\"", word);
-    return field_bool(fields, KEY_TF32, &tf32, error) &&
-           (!tf32 || precision_take_tf32(precision, error));
-}
-
 static bool decode_schedule(const struct fields *fields, struct request *request,
                             struct error *error)
 {
@@ -249,12 +216,21 @@ static bool decode_product(const struct fields *fields, struct request *request,
         return true;
     if (field_has(fields, KEY_D) && field_has(fields, KEY_OUT_DTYPE))
         return field_refuse(fields, KEY_OUT_DTYPE, error, "goes only with a request that has no d");
-    return field_scalar(fields, KEY_ALPHA, &request->options.alpha, error) &&
-           field_scalar(fields, KEY_BETA, &request->options.beta, error) &&
-           decode_choices(fields, request, error) && decode_top_k(fields, request, error) &&
+    struct product_options *options = &request->options;
+    bool tf32 = false;
+    return field_scalar(fields, KEY_ALPHA, &options->alpha, error) &&
+           field_scalar(fields, KEY_BETA, &options->beta, error) &&
+           field_choice(fields, KEY_ACTIVATION, activation_parse, &options->activation,
+                        "none, relu, gelu, silu or gelu_erf", error) &&
+           field_choice(fields, KEY_ROUTE, route_parse, &options->route,
+                        "auto, cpu, cublaslt, padded, tma, repack+cublaslt or repack+tma", error) &&
+           decode_top_k(fields, request, error) &&
            field_dtype(fields, KEY_OUT_DTYPE, &request->out_dtype, error) &&
-           decode_precision(fields, &request->options.precision, error) &&
-           field_bool(fields, KEY_REPRODUCIBLE, &request->options.reproducible, error) &&
+           field_choice(fields, KEY_PRECISION, precision_parse, &options->precision,
+                        "default, ieee, f16x3 or tf32", error) &&
+           field_bool(fields, KEY_TF32, &tf32, error) &&
+           (!tf32 || precision_take_tf32(&options->precision, error)) &&
+           field_bool(fields, KEY_REPRODUCIBLE, &options->reproducible, error) &&
            decode_schedule(fields, request, error);
 }
 
