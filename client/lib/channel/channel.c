@@ -6,7 +6,7 @@
 
 bool channel_init(struct channel *channel, struct error *error)
 {
-    thread_init_condition(&channel->changed);
+    pthread_cond_init(&channel->changed, NULL);
     pthread_mutex_init(&channel->lock, NULL);
 
     channel->socket.number = -1;

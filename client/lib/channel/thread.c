@@ -29,22 +29,13 @@ bool thread_is_claimed(void)
     return is_claimed;
 }
 
-void thread_init_condition(pthread_cond_t *condition)
-{
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(condition, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-}
-
 void thread_await(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline_ns)
 {
     struct timespec deadline = thread_timespec(deadline_ns);
     if (deadline_ns == THREAD_FOREVER)
         pthread_cond_wait(condition, lock);
     else
-        pthread_cond_timedwait(condition, lock, &deadline);
+        pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &deadline);
 }
 
 struct timespec thread_timespec(uint64_t ns)

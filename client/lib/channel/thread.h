@@ -14,7 +14,6 @@ bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 void thread_claim(void);
 bool thread_is_claimed(void);
 
-void thread_init_condition(pthread_cond_t *condition);
 void thread_await(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline_ns);
 struct timespec thread_timespec(uint64_t ns);
 

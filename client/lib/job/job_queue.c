@@ -20,7 +20,7 @@ void job_queue_init(struct job_queue *queue, struct staging *staging)
     TAILQ_INIT(&queue->done);
     TAILQ_INIT(&queue->failed);
     STAILQ_INIT(&queue->freed);
-    thread_init_condition(&queue->summons);
+    pthread_cond_init(&queue->summons, NULL);
 }
 
 static void forget_names(gemmd_job *job)
