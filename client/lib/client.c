@@ -97,6 +97,7 @@ static bool open_client(gemmd_client *client, const gemmd_options *options, stru
     channel->interrupted = options->interrupted;
     channel->context = options->context;
     client->buffers.channel = channel;
+    TAILQ_INIT(&client->buffers.list);
     staging_init(&client->staging, &client->buffers, options);
     job_queue_init(&client->jobs, &client->staging);
     client->watcher.number = -1;

@@ -23,9 +23,9 @@ static struct resume *resume_of(const struct channel *channel)
 
 static gemmd_buffer *find_host_buffer(const struct resume *resume, uint64_t handle)
 {
-    gemmd_buffer *buffer = handle ? LIST_FIRST(&resume->buffers->list) : NULL;
+    gemmd_buffer *buffer = handle ? TAILQ_FIRST(&resume->buffers->list) : NULL;
     while (buffer && buffer->handle != handle)
-        buffer = LIST_NEXT(buffer, link);
+        buffer = TAILQ_NEXT(buffer, link);
     return buffer && buffer->data ? buffer : NULL;
 }
 
@@ -135,13 +135,6 @@ static void dial(struct channel *channel, bool may_wait)
 
 // With the next daemon
 
-static int compare_handles(const void *left, const void *right)
-{
-    uint64_t one = (*(gemmd_buffer *const *)left)->handle,
-             other = (*(gemmd_buffer *const *)right)->handle;
-    return (one > other) - (one < other);
-}
-
 static void set_next_handle(struct channel *channel, uint64_t handle)
 {
     channel_post(channel, &(struct request){.op = OP_RESUME, .buffer = handle}, -1);
@@ -161,26 +154,14 @@ static void restore_buffer(struct channel *channel, const gemmd_buffer *buffer)
         spoil(channel, buffer->handle);
 }
 
-static bool restore_buffers(struct channel *channel, const struct buffers *buffers)
+static void restore_buffers(struct channel *channel, const struct buffers *buffers)
 {
-    size_t count = 0;
-    gemmd_buffer *buffer;
-    LIST_FOREACH (buffer, &buffers->list, link)
-        count++;
-    gemmd_buffer **sorted = calloc(count + 1, sizeof(gemmd_buffer *));
-    if (!sorted)
-        return false;
-    count = 0;
-    LIST_FOREACH (buffer, &buffers->list, link) {
+    const gemmd_buffer *buffer;
+    TAILQ_FOREACH (buffer, &buffers->list, link) {
         if (buffer->handle != 0 && (buffer->publication || descriptor_is_ours(&buffer->memfd)))
-            sorted[count++] = buffer;
+            restore_buffer(channel, buffer);
     }
-    qsort(sorted, count, sizeof(gemmd_buffer *), compare_handles);
-    for (size_t i = 0; i < count; i++)
-        restore_buffer(channel, sorted[i]);
-    free(sorted);
     set_next_handle(channel, buffers->last_handle + 1);
-    return true;
 }
 
 struct unanswered {
@@ -256,8 +237,8 @@ static bool on_greeted(struct channel *channel, struct error *error)
     resume->last_old_handle = resume->buffers->last_handle;
     if (!channel_knows(channel, OP_RESUME))
         return error_set(error, GEMMD_UNAVAILABLE, "the daemon was replaced by an older one");
-    return (restore_buffers(channel, resume->buffers) && send_unanswered(resume, channel)) ||
-           error_from_errno(error, "cannot connect again");
+    restore_buffers(channel, resume->buffers);
+    return send_unanswered(resume, channel) || error_from_errno(error, "cannot connect again");
 }
 
 struct resume *resume_start(struct buffers *buffers, const struct sockaddr_un *address,

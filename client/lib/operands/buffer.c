@@ -17,7 +17,7 @@ static uint64_t host_span(uint64_t size)
 
 static void destroy(gemmd_buffer *buffer)
 {
-    LIST_REMOVE(buffer, link);
+    TAILQ_REMOVE(&buffer->owner->list, buffer, link);
     descriptor_close(&buffer->descriptor);
     descriptor_close(&buffer->memfd);
     if (buffer->data) {
@@ -31,8 +31,8 @@ static void destroy(gemmd_buffer *buffer)
 
 void buffer_destroy_all(struct buffers *buffers)
 {
-    for (gemmd_buffer *next, *buffer = LIST_FIRST(&buffers->list); buffer; buffer = next) {
-        next = LIST_NEXT(buffer, link);
+    for (gemmd_buffer *next, *buffer = TAILQ_FIRST(&buffers->list); buffer; buffer = next) {
+        next = TAILQ_NEXT(buffer, link);
         destroy(buffer);
     }
 }
@@ -75,6 +75,8 @@ static void take_reply(struct exchange *exchange, const struct reply *reply)
     if (reply->kind != REPLY_BUFFER)
         return;
     buffer->handle = buffer->owner->last_handle = reply->buffer;
+    TAILQ_REMOVE(&buffer->owner->list, buffer, link);
+    TAILQ_INSERT_TAIL(&buffer->owner->list, buffer, link);
     buffer->publication = reply->publication;
     buffer->size = buffer->mapped_size = reply->size;
     buffer->device = reply->device;
@@ -109,7 +111,7 @@ static gemmd_buffer *ask_for(struct buffers *buffers, struct request *request, i
                              .is_lent = request->op == OP_LEND};
     if (descriptor >= 0 && buffers->channel->keeper)
         keep_memfd(buffer, descriptor);
-    LIST_INSERT_HEAD(&buffers->list, buffer, link);
+    TAILQ_INSERT_TAIL(&buffers->list, buffer, link);
 
     struct exchange exchange = {.on_reply = take_reply, .owner = buffer};
     bool made = channel_ask(buffers->channel, request, descriptor, &exchange, error);

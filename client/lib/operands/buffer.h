@@ -12,13 +12,13 @@
 
 struct buffers {
     struct channel *channel;
-    LIST_HEAD(, gemmd_buffer) list;
+    TAILQ_HEAD(, gemmd_buffer) list; // those that have handles are in the order of these
     struct reach_node *on_host;
     uint64_t last_handle;
 };
 
 struct gemmd_buffer {
-    LIST_ENTRY(gemmd_buffer) link;
+    TAILQ_ENTRY(gemmd_buffer) link;
     struct buffers *owner;
     uint64_t handle;
     uint64_t size;
