@@ -42,7 +42,7 @@ static bool is_needed(const void *context, const char *name)
 
 static bool keep_layer(struct load *load, struct entry *entry, const struct layer *layer)
 {
-    if (scheme_asked(load->options).packing)
+    if (load->options->scheme.packing)
         return source_refuse(&load->source,
                              "'%s' is quantised already; leave out --quantize, or choose other "
                              "tensors with --only",
@@ -117,7 +117,7 @@ static bool upload_entry(struct load *load, struct entry *entry, struct error *e
     // Integers are indices or packed bits, whose values must stay.
     if (is_real_float(matrix->type) && matrix->axes.rows && !matrix->axes.batch &&
         matrix_count(matrix) > 0)
-        upload.scheme = scheme_asked(load->options);
+        upload.scheme = load->options->scheme;
     if (is_real_float(matrix->type) && source.options.dtype && !upload.scheme.packing)
         upload.dtype = source.options.dtype;
     return upload_run(&load->service, &upload, &entry->buffer);
@@ -224,7 +224,7 @@ static void print_summary(const struct load *load)
     size_t all = load->checkpoint.count + load->checkpoint.unwanted;
     source_notice(&load->source, "loaded %zu of %zu tensors, %s, as %s.*", used, all,
                   quantity_bytes(bytes).text, load->prefix);
-    gemmd_scheme asked = scheme_asked(load->options);
+    gemmd_scheme asked = load->options->scheme;
     if (asked.packing)
         source_notice(&load->source, "quantised %zu of them to %s: %s", packed,
                       scheme_describe(&asked).text, scheme_describe_loss(&load->loss).text);

@@ -94,7 +94,7 @@ static bool publish(const struct options *options, const struct matrix *matrix,
                             .memory = &matrix->memory,
                             .dtype = asked ? asked : stored_promote(matrix->type, matrix->type),
                             .source = file,
-                            .scheme = scheme_asked(options),
+                            .scheme = options->scheme,
                             .loss = &loss};
     struct service service;
     struct delivery delivery = {&service, options, &upload, NULL};

@@ -28,7 +28,7 @@ static bool verify_activated(struct operands *operands, struct claim claim, stru
     struct progress_report report;
     bool ok = progress_run(operands->service.client, product, 0, &linear, &report, error) &&
               check_product(&claim, error) &&
-              check_activation(&claim, operands->options->activation, d, error);
+              check_activation(&claim, operands->options->product.activation, d, error);
     matrix_free(&linear);
     return ok;
 }
@@ -38,7 +38,7 @@ static bool verify(struct operands *operands, struct error *error)
     struct claim claim;
     if (!operands_claim(operands, &claim, error))
         return false;
-    bool is_linear = !operands->options->activation && !claim.operands[OPERAND_GATE];
+    bool is_linear = !operands->options->product.activation && !claim.operands[OPERAND_GATE];
     bool ok = is_linear ? check_product(&claim, error) : verify_activated(operands, claim, error);
     if (ok && !operands->options->json)
         fputs("gemmctl: the check passed\n", stderr);

@@ -85,7 +85,7 @@ static bool read_all(struct operands *operands, struct error *error)
             return false;
     }
     // A private daemon would know no names.
-    interrupt_set_deadline(operands->options->deadline_us);
+    interrupt_set_deadline(operands->options->product.deadline_us);
     bool ok = service_connect(&operands->service, operands->options, names == 0, error);
     for (enum operand operand = 0; ok && operand < OPERAND_COUNT; operand++) {
         struct operand_source *source = &operands->sources[operand];
@@ -108,8 +108,8 @@ static gemmd_dtype promote(const struct operands *operands)
     const struct options *options = operands->options;
     gemmd_dtype dtype =
         stored_promote(sources[OPERAND_A].matrix.type, sources[OPERAND_B].matrix.type);
-    bool is_quick =
-        options->precision == GEMMD_PRECISION_F16X3 || options->precision == GEMMD_PRECISION_TF32;
+    bool is_quick = options->product.precision == GEMMD_PRECISION_F16X3 ||
+                    options->product.precision == GEMMD_PRECISION_TF32;
     bool is_chosen = dtype_size(dtype) < sizeof(float) || is_quick || options->out_dtype ||
                      options->reproducible;
 
@@ -240,7 +240,7 @@ gemmd_product operands_product(const struct operands *operands)
 {
     const struct options *options = operands->options;
     const struct operand_source *sources = operands->sources;
-    gemmd_product product = gemmd_product_default();
+    gemmd_product product = options->product;
     product.a = view_of(&sources[OPERAND_A]);
     product.b = view_of(&sources[OPERAND_B]);
     product.c = view_of(&sources[OPERAND_C]);
@@ -249,22 +249,15 @@ gemmd_product operands_product(const struct operands *operands)
     product.scale_a = view_of(&sources[OPERAND_SCALE_A]);
     product.scale_b = view_of(&sources[OPERAND_SCALE_B]);
     product.gate = view_of(&sources[OPERAND_GATE]);
-    product.alpha = options->alpha;
-    product.beta = options->beta;
-    product.activation = options->activation;
-    product.route = options->route;
-    product.precision = options->precision;
     product.flags = options->reproducible ? GEMMD_REPRODUCIBLE : 0U;
-    product.priority = options->priority;
-    product.deadline_us = options->deadline_us;
     return product;
 }
 
 bool operands_claim(struct operands *operands, struct claim *claim, struct error *error)
 {
-    const struct options *options = operands->options;
-    *claim = (struct claim){
-        .alpha = options->alpha, .beta = options->beta, .precision = options->precision};
+    const gemmd_product *asked = &operands->options->product;
+    *claim =
+        (struct claim){.alpha = asked->alpha, .beta = asked->beta, .precision = asked->precision};
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++) {
         struct operand_source *source = &operands->sources[operand];
         if (source->named &&
@@ -295,6 +288,6 @@ double operands_flops(const struct operands *operands)
 {
     struct product product = {.a = operands->sources[OPERAND_A].matrix.view,
                               .d = operands->sources[OPERAND_D].matrix.view,
-                              .options.alpha.real = operands->options->alpha};
+                              .options.alpha.real = operands->options->product.alpha};
     return product_flops(&product);
 }

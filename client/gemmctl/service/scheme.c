@@ -3,14 +3,6 @@
 #include <math.h>
 #include <stdio.h>
 
-gemmd_scheme scheme_asked(const struct options *options)
-{
-    return (gemmd_scheme){.size = sizeof(gemmd_scheme),
-                          .packing = options->packing,
-                          .group = options->group,
-                          .flags = options->blocks ? GEMMD_BLOCKS : 0};
-}
-
 gemmd_scheme scheme_of(const gemmd_buffer *buffer)
 {
     gemmd_scheme scheme = {.size = sizeof scheme};

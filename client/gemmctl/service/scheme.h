@@ -3,15 +3,12 @@
 
 #include <gemmd.h>
 
-#include "terminal/options.h"
 #include "vocabulary/packing.h"
 
 struct scheme_loss_text {
     char text[80];
 };
 
-// That of --quantize and --group. Without them, its packing is GEMMD_PACKING_NONE.
-gemmd_scheme scheme_asked(const struct options *options);
 // Its packing is GEMMD_PACKING_NONE unless the buffer is a packed matrix.
 gemmd_scheme scheme_of(const gemmd_buffer *buffer);
 // Such as "int4 in groups of 128".

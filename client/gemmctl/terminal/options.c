@@ -165,18 +165,18 @@ static bool set_value(enum key key, const char *value)
 {
     switch (key) {
     case KEY_ALPHA:
-        return value_number(value, &parsed.alpha);
+        return value_number(value, &parsed.product.alpha);
     case KEY_BETA:
         parsed.has_beta = true;
-        return value_number(value, &parsed.beta);
+        return value_number(value, &parsed.product.beta);
     case KEY_ACTIVATION:
-        return activation_parse(value, &parsed.activation);
+        return activation_parse(value, &parsed.product.activation);
     case KEY_OUT_DTYPE:
         return dtype_parse(value, &parsed.out_dtype);
     case KEY_PRECISION:
-        return precision_parse(value, &parsed.precision);
+        return precision_parse(value, &parsed.product.precision);
     case KEY_ROUTE:
-        return route_parse(value, &parsed.route);
+        return route_parse(value, &parsed.product.route);
     case KEY_OUTPUT:
         parsed.output = strcmp(value, "-") == 0 ? NULL : value;
         parsed.output_format = FORMAT_CSV;
@@ -185,15 +185,15 @@ static bool set_value(enum key key, const char *value)
     case KEY_TOP_K:
         return value_integer(value, 1, RANKING_MOST, &parsed.top_k);
     case KEY_PRIORITY:
-        return value_priority(value, &parsed.priority);
+        return value_priority(value, &parsed.product.priority);
     case KEY_DEADLINE:
-        return value_microseconds(value, &parsed.deadline_us);
+        return value_microseconds(value, &parsed.product.deadline_us);
     case KEY_DEVICE:
         return parsed.has_device = value_integer(value, 0, UINT32_MAX, &parsed.device);
     case KEY_QUANTIZE:
-        return packing_parse(value, &parsed.packing);
+        return packing_parse(value, &parsed.scheme.packing);
     case KEY_GROUP:
-        return parsed.has_group = value_group(value, &parsed.group, &parsed.blocks);
+        return parsed.has_group = value_group(value, &parsed.scheme);
     case KEY_INTERVAL:
         return value_microseconds(value, &parsed.interval_us);
     case KEY_COUNT:
@@ -249,7 +249,7 @@ static void list_for_getopt(struct option list[ENTRY_COUNT + 1], unsigned groups
 
 static bool check_together(struct options *options, struct error *error)
 {
-    if (options->beta != 0 && !options->operands[OPERAND_C])
+    if (options->product.beta != 0 && !options->operands[OPERAND_C])
         return error_set(error, GEMMD_INVALID_ARGUMENT,
                          "--beta needs --c, the matrix that it scales");
     if (options->operands[OPERAND_C] && !options->has_beta)
@@ -258,20 +258,21 @@ static bool check_together(struct options *options, struct error *error)
     if (options->append && options->shared)
         return error_set(error, GEMMD_INVALID_ARGUMENT,
                          "--shared does not go with --append, which leaves a name shared or not");
-    if (options->has_group && !options->packing)
+    if (options->has_group && !options->scheme.packing)
         return error_set(error, GEMMD_INVALID_ARGUMENT,
                          "--group needs --quantize, with int4, int8 or fp8");
     if (options->top_k && (options->check || options->out_dtype))
         return error_set(error, GEMMD_INVALID_ARGUMENT,
                          "--top-k does not go with --%s, since the product is never stored",
                          options->check ? "check" : "out-dtype");
-    return !options->tf32 || precision_take_tf32(&options->precision, error);
+    return !options->tf32 || precision_take_tf32(&options->product.precision, error);
 }
 
 bool options_parse(struct options *options, int argc, char **argv, unsigned groups,
                    struct error *error)
 {
-    parsed = (struct options){.alpha = 1, .group = DEFAULT_GROUP};
+    parsed = (struct options){.product = gemmd_product_default(),
+                              .scheme = {.size = sizeof(gemmd_scheme), .group = DEFAULT_GROUP}};
     reading = (struct read_options){.expand_limit = DEFAULT_EXPAND_LIMIT, .notices = stderr};
     struct option list[ENTRY_COUNT + 1];
     list_for_getopt(list, groups);

@@ -2,6 +2,8 @@
 // The strings stay argv's.
 #pragma once
 
+#include <gemmd.h>
+
 #include "formats/format.h"
 #include "vocabulary/product.h"
 
@@ -33,27 +35,20 @@ struct options {
     uint32_t count;
     const char *pattern; // for the tensors to load, or NULL
 
-    gemmd_packing packing; // to quantise to, or GEMMD_PACKING_NONE
-    uint32_t group;        // 0: a whole row
-    bool blocks, has_group;
+    gemmd_scheme scheme; // without --quantize, its packing is GEMMD_PACKING_NONE
+    bool has_group;
 
     const char *output; // NULL: standard output
     enum format output_format;
 
     const char *operands[OPERAND_COUNT]; // those that options name
     bool transpose_a, transpose_b;
-    double alpha, beta;
-    bool has_beta;
-    gemmd_activation activation;
+    gemmd_product product; // without operands or flags; its precision takes in `tf32`
+    bool has_beta, tf32, reproducible;
     gemmd_dtype out_dtype;
-    gemmd_precision precision; // which takes in `tf32`
-    bool tf32, reproducible;
-    gemmd_route route;
 
     uint32_t top_k; // 0: the whole product
     bool check;
-    int priority;
-    uint64_t deadline_us;
 
     struct read_options reading[OPERAND_COUNT];
 };

@@ -76,11 +76,12 @@ bool value_integer(const char *text, uint32_t least, uint32_t most, uint32_t *in
     return *integer == value;
 }
 
-bool value_group(const char *text, uint32_t *group, bool *blocks)
+bool value_group(const char *text, gemmd_scheme *scheme)
 {
-    *blocks = strcmp(text, "128x128") == 0;
-    *group = *blocks ? PACKING_BLOCK : 0;
-    return *blocks || strcmp(text, "row") == 0 ||
+    uint32_t *group = &scheme->group;
+    scheme->flags = strcmp(text, "128x128") == 0 ? GEMMD_BLOCKS : 0;
+    *group = scheme->flags ? PACKING_BLOCK : 0;
+    return scheme->flags || strcmp(text, "row") == 0 ||
            (value_integer(text, 32, 128, group) && (*group == 32 || *group == 64 || *group == 128));
 }
 
