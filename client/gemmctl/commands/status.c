@@ -8,34 +8,31 @@
 
 #define LABEL "%-9s"
 
-static double number(const json_t *report, const char *path)
-{
-    return json_number_value(listing_find(report, path));
-}
-
 static void print_daemon(const json_t *report)
 {
     const char *release = json_string_value(json_object_get(report, "release"));
     escape_line(stdout, LABEL "%s, up %s%s", "gemmd", release ? release : "?",
-                quantity_time(number(report, "uptime_s")).text,
+                quantity_time(listing_number(report, "uptime_s")).text,
                 json_is_true(json_object_get(report, "draining")) ? ", stopping" : "");
     printf(LABEL "%.0f completed, %.0f failed, %.0f rejected, %.0f active; "
                  "%.0f merged into %.0f launches\n",
-           "jobs", number(report, "jobs.completed"), number(report, "jobs.failed"),
-           number(report, "jobs.rejected"), number(report, "jobs.active"),
-           number(report, "jobs.merged"), number(report, "jobs.merges"));
-    if (number(report, "latency_us.p50") > 0)
+           "jobs", listing_number(report, "jobs.completed"), listing_number(report, "jobs.failed"),
+           listing_number(report, "jobs.rejected"), listing_number(report, "jobs.active"),
+           listing_number(report, "jobs.merged"), listing_number(report, "jobs.merges"));
+    if (listing_number(report, "latency_us.p50") > 0)
         printf(LABEL "p50 %s, p90 %s, p99 %s in the last minute\n", "latency",
-               quantity_time(number(report, "latency_us.p50") * 1e-6).text,
-               quantity_time(number(report, "latency_us.p90") * 1e-6).text,
-               quantity_time(number(report, "latency_us.p99") * 1e-6).text);
+               quantity_time(listing_number(report, "latency_us.p50") * 1e-6).text,
+               quantity_time(listing_number(report, "latency_us.p90") * 1e-6).text,
+               quantity_time(listing_number(report, "latency_us.p99") * 1e-6).text);
     printf(LABEL "%s used, %s held, of %s; named matrices: %.0f\n", "pool",
-           quantity_bytes(number(report, "pool.used_bytes")).text,
-           quantity_bytes(number(report, "pool.held_bytes")).text,
-           quantity_bytes(number(report, "pool.size_bytes")).text, number(report, "names"));
-    printf(LABEL "%s\n", "pinned", quantity_bytes(number(report, "host.pinned_bytes")).text);
-    if (number(report, "dropped_log_lines") > 0)
-        printf(LABEL "%.0f lines dropped\n", "log", number(report, "dropped_log_lines"));
+           quantity_bytes(listing_number(report, "pool.used_bytes")).text,
+           quantity_bytes(listing_number(report, "pool.held_bytes")).text,
+           quantity_bytes(listing_number(report, "pool.size_bytes")).text,
+           listing_number(report, "names"));
+    printf(LABEL "%s\n", "pinned",
+           quantity_bytes(listing_number(report, "host.pinned_bytes")).text);
+    if (listing_number(report, "dropped_log_lines") > 0)
+        printf(LABEL "%.0f lines dropped\n", "log", listing_number(report, "dropped_log_lines"));
 }
 
 // The members of `counts` that are not 0, on one line, if there are any. With `key`, each member is
@@ -45,7 +42,7 @@ static void print_counts(const char *label, json_t *counts, const char *key)
     bool is_first = true;
     for (void *at = json_object_iter(counts); at; at = json_object_iter_next(counts, at)) {
         const json_t *member = json_object_iter_value(at);
-        double count = key ? number(member, key) : json_number_value(member);
+        double count = key ? listing_number(member, key) : json_number_value(member);
         if (count == 0)
             continue;
         if (is_first)
@@ -109,8 +106,8 @@ static void print_tables(const json_t *report)
     listing_print(json_object_get(report, "users"), users);
     putchar('\n');
     listing_print(json_object_get(report, "clients"), clients);
-    double unlisted =
-        number(report, "connections") - (double)json_array_size(json_object_get(report, "clients"));
+    double unlisted = listing_number(report, "connections") -
+                      (double)json_array_size(json_object_get(report, "clients"));
     if (unlisted > 0)
         printf("and %.0f more\n", unlisted);
 }

@@ -35,8 +35,7 @@ static bool take_reading(gemmd_client *client, struct reading *reading, struct e
 // A counter starts again with its daemon.
 static double growth(const json_t *now, const json_t *before, const char *path)
 {
-    double value = json_number_value(listing_find(now, path));
-    double earlier = json_number_value(listing_find(before, path));
+    double value = listing_number(now, path), earlier = listing_number(before, path);
     return value >= earlier ? value - earlier : value;
 }
 
@@ -47,11 +46,6 @@ static const json_t *find_same(const json_t *row, const json_t *rows, const char
             return json_array_get(rows, i);
     }
     return NULL;
-}
-
-static json_int_t load_of(const json_t *row)
-{
-    return json_integer_value(json_object_get(row, "load"));
 }
 
 // Gives each row its load and its rate. Without a `key`, rows are matched by their places and stay
@@ -72,7 +66,8 @@ static json_t *rate_rows(const struct reading *now, const struct reading *before
         json_object_set_new(row, "load", json_integer(load));
         json_object_set_new(row, "rate", json_integer(rate));
         size_t place = i;
-        while (key && place > 0 && load_of(json_array_get(rated, place - 1)) < load)
+        while (key && place > 0 &&
+               listing_number(json_array_get(rated, place - 1), "load") < (double)load)
             place--;
         json_array_insert(rated, place, row);
     }
@@ -122,7 +117,7 @@ static void draw(const struct reading *now, const struct reading *before)
     printf("%sgemmd: %.0f jobs a second, %.0f active; named matrices: %.0f\n",
            is_screen ? CLEAR_SCREEN : "",
            growth(now->report, before->report, "jobs.completed") / (now->seconds - before->seconds),
-           growth(now->report, NULL, "jobs.active"), growth(now->report, NULL, "names"));
+           listing_number(now->report, "jobs.active"), listing_number(now->report, "names"));
     size_t lines = OTHER_LINES + 1;
     lines += print_rows(rate_rows(now, before, "workers", NULL), devices, SIZE_MAX);
     lines += print_rows(rate_rows(now, before, "users", "uid"), users, SIZE_MAX);

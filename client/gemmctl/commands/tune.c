@@ -138,11 +138,6 @@ static const char *text_at(const json_t *object, const char *key)
     return text ? text : "";
 }
 
-static double number_at(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
 static void print_gains(const json_t *products)
 {
     static const struct listing_column columns[] = {
@@ -159,11 +154,11 @@ static void print_gains(const json_t *products)
     size_t count = json_array_size(products);
     for (size_t i = 0; i < count; i++) {
         json_t *product = json_array_get(products, i);
-        double gain = number_at(product, "before_us") / number_at(product, "after_us");
+        double gain = listing_number(product, "before_us") / listing_number(product, "after_us");
         logarithms += log(gain);
-        plans += number_at(product, "timed");
+        plans += listing_number(product, "timed");
         json_object_set_new(product, "gain", json_sprintf("%.2fx", gain));
-        if (number_at(product, "algorithm") == 0)
+        if (listing_number(product, "algorithm") == 0)
             json_object_del(product, "algorithm");
         if (gain > 1)
             json_array_append(faster, product);
@@ -187,7 +182,7 @@ static void print_device(const json_t *device)
     for (size_t i = 0; i < json_array_size(rates); i++) {
         const json_t *rate = json_array_get(rates, i);
         printf("%-10s %s on %s takes %.2f times the built-in time\n", i == 0 ? "rates" : "",
-               text_at(rate, "type"), text_at(rate, "route"), number_at(rate, "factor"));
+               text_at(rate, "type"), text_at(rate, "route"), listing_number(rate, "factor"));
     }
     print_gains(json_object_get(device, "products"));
     if (json_object_get(device, "file"))

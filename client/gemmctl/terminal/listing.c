@@ -21,6 +21,11 @@ json_t *listing_find(const json_t *object, const char *path)
     return path[length] ? listing_find(member, path + length + 1) : member;
 }
 
+double listing_number(const json_t *object, const char *path)
+{
+    return json_number_value(listing_find(object, path));
+}
+
 static const char *cell_text(const json_t *row, const struct listing_column *column,
                              char text[TEXT_SIZE])
 {

@@ -20,3 +20,4 @@ void listing_print(const json_t *rows, const struct listing_column *columns);
 
 // The member at a path such as "pool.used_bytes", or NULL.
 json_t *listing_find(const json_t *object, const char *path);
+double listing_number(const json_t *object, const char *path); // 0 if there is none
