@@ -18,7 +18,7 @@ struct accounts {
     struct waiters *waiters; // woken when an account gets its name
     LIST_HEAD(, account) list;
     uint64_t pinned_bytes;
-    void *names;                                 // everyone's, in a tree of search.h
+    RB_HEAD(bindings, binding) names;            // everyone's
     RB_HEAD(publications, binding) publications; // the same, by their matrices' ids
     uint64_t last_publication; // it starts at random, so that no two daemons give the same
     uint64_t *inherited;       // the ids that had names as this daemon began, whatever came since

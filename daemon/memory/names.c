@@ -1,6 +1,5 @@
 #include "names.h"
 
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,13 +15,7 @@ struct binding {
     bool shared;
     uint32_t record;              // in the manifest
     uint64_t publication, serial; // its matrix's id, and what orders those that have the same
-    RB_ENTRY(binding) node;
-};
-
-struct listing {
-    const struct account *user;
-    bool all;
-    struct pack array;
+    RB_ENTRY(binding) by_name, by_publication;
 };
 
 static int compare(const void *left, const void *right)
@@ -40,21 +33,12 @@ static int compare_publications(const struct binding *one, const struct binding 
     return (one->serial > other->serial) - (one->serial < other->serial);
 }
 
-RB_GENERATE_STATIC(publications, binding, node, compare_publications)
+RB_GENERATE_STATIC(bindings, binding, by_name, compare)
+RB_GENERATE_STATIC(publications, binding, by_publication, compare_publications)
 
 static struct binding *find(const struct name *name)
 {
-    struct binding **node = tfind(name, &name->owner->all->names, compare);
-    return node ? *node : NULL;
-}
-
-static void destroy_binding(void *node)
-{
-    struct binding *binding = node;
-    binding->name.owner->names--;
-    if (binding->matrix)
-        buffer_release(binding->matrix);
-    free(binding);
+    return RB_FIND(bindings, &name->owner->all->names, (struct binding *)name);
 }
 
 bool names_parse(struct account *user, struct bytes text, const char *key, struct name *name,
@@ -137,16 +121,14 @@ bool names_was_inherited(const struct accounts *accounts, uint64_t publication)
 
 static struct binding *add(const struct name *name, struct error *error)
 {
-    struct account *owner = name->owner;
     struct binding *binding = calloc(1, sizeof *binding);
-    if (binding)
-        binding->name = *name;
-    if (!binding || !tsearch(binding, &owner->all->names, compare)) {
+    if (!binding) {
         error_from_errno(error, "cannot keep track of another name");
-        free(binding);
         return NULL;
     }
-    owner->names++;
+    binding->name = *name;
+    RB_INSERT(bindings, &name->owner->all->names, binding);
+    name->owner->names++;
     return binding;
 }
 
@@ -178,8 +160,9 @@ static void set_matrix(struct binding *binding, struct buffer *matrix, bool shar
 static void remove_binding(struct binding *binding)
 {
     set_matrix(binding, NULL, false);
-    tdelete(binding, &binding->name.owner->all->names, compare);
-    destroy_binding(binding);
+    RB_REMOVE(bindings, &binding->name.owner->all->names, binding);
+    binding->name.owner->names--;
+    free(binding);
 }
 
 bool names_bind(const struct name *name, struct buffer *matrix, bool shared, struct error *error)
@@ -232,17 +215,12 @@ bool names_remove(const struct name *name, struct error *error)
     return true;
 }
 
-static void list_binding(const void *node, VISIT visit, void *closure)
+static void list_binding(const struct binding *binding, struct pack *array)
 {
-    const struct binding *binding = *(struct binding *const *)node;
-    struct listing *listing = closure;
-    if ((visit != postorder && visit != leaf) ||
-        !(listing->all || may_read(listing->user, binding)))
-        return;
     const struct buffer *matrix = binding->matrix;
     struct view values = buffer_values(matrix);
     struct layout layout = operand_layout(&values, matrix->rank);
-    struct pack entry = pack_map(&listing->array, NULL);
+    struct pack entry = pack_map(array, NULL);
     pack_string(&entry, "name", binding->name.text);
     pack_string(&entry, "owner", binding->name.owner->name);
     pack_bool(&entry, "shared", binding->shared);
@@ -256,14 +234,22 @@ static void list_binding(const void *node, VISIT visit, void *closure)
 
 void names_list(const struct account *user, bool all, struct pack *report)
 {
-    struct listing listing = {.user = user, .all = all, .array = pack_array(report, "names")};
-    twalk_r(user->all->names, list_binding, &listing);
-    pack_close(&listing.array);
+    struct pack array = pack_array(report, "names");
+    struct binding *binding;
+    RB_FOREACH (binding, bindings, &user->all->names) {
+        if (all || may_read(user, binding))
+            list_binding(binding, &array);
+    }
+    pack_close(&array);
 }
 
 void names_destroy(struct accounts *accounts)
 {
-    tdestroy(accounts->names, destroy_binding);
-    accounts->names = NULL;
+    struct binding *binding, *next;
+    RB_FOREACH_SAFE (binding, bindings, &accounts->names, next) {
+        RB_REMOVE(bindings, &accounts->names, binding);
+        buffer_release(binding->matrix);
+        free(binding);
+    }
     free(accounts->inherited);
 }
