@@ -85,16 +85,11 @@ struct buffer *buffer_attach(struct account *owner, struct memories *memories, i
     return NULL;
 }
 
-static uint64_t element_bytes(const struct view *view)
-{
-    return view->batch * view->rows * view->cols * dtype_size(view->dtype);
-}
-
 static void lay_out(struct buffer *buffer, const struct view *shape, enum view_layout layout)
 {
     buffer->matrix = view_rounded(shape->dtype, shape->batch, shape->rows, shape->cols, layout);
     buffer->size = view_span(&buffer->matrix);
-    buffer->content = element_bytes(shape);
+    buffer->content = (uint64_t)view_bytes(shape);
     buffer->publication = buffer->exportable ? 0 : ++buffer->owner->all->last_publication;
     // Whoever maps an exportable buffer can write the zeros around it.
     buffer->matrix.rounded = !buffer->exportable && !view_is_empty(shape);
@@ -367,6 +362,6 @@ bool buffer_is_writable(const struct buffer *buffer, const char *key, struct err
 // A view that is written does not overlap itself, so its size tells.
 void buffer_note_written(struct buffer *buffer, const struct view *view)
 {
-    if (element_bytes(view) >= buffer->content)
+    if ((uint64_t)view_bytes(view) >= buffer->content)
         buffer->spoiled = false;
 }
