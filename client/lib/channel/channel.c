@@ -62,25 +62,22 @@ static struct journal_entry *entry_at(const struct channel *channel, unsigned pl
     return channel->keeper ? &channel->keeper->entries[place] : NULL;
 }
 
-static struct exchange *conclude(struct channel *channel, unsigned place, bool failed)
+void channel_conclude(struct channel *channel, unsigned place, const struct reply *reply)
 {
     struct journal_entry *entry = entry_at(channel, place);
     if (entry && entry->id != 0) {
-        channel->keeper->on_answer(channel, entry, failed);
+        channel->keeper->on_answer(channel, entry, reply->kind == REPLY_FAILURE);
         journal_forget(entry);
     }
-    return vacate(channel, place);
-}
-
-void channel_conclude(struct channel *channel, unsigned place, const struct reply *reply)
-{
-    end_exchange(conclude(channel, place, reply->kind == REPLY_FAILURE), reply);
+    end_exchange(vacate(channel, place), reply);
 }
 
 void channel_refuse(struct channel *channel, unsigned place, const struct error *why)
 {
-    if (channel->exchanges[place])
-        fail_exchange(conclude(channel, place, true), why);
+    if (!channel->exchanges[place])
+        return;
+    struct reply reply = reply_failure(channel->exchanges[place]->id, why);
+    channel_conclude(channel, place, &reply);
 }
 
 // Whatever ended a connection, such as a limit, the mend is to connect again.
