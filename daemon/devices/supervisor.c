@@ -198,7 +198,6 @@ static void on_start_due(uv_timer_t *timer)
     }
     supervisor->connected = true;
     supervisor->blocked = false;
-    supervisor->writer = (struct frame_writer){0};
     frame_reader_init(&supervisor->reader, sizeof(struct worker_report));
     uv_poll_init(uv_default_loop(), &supervisor->poll, supervisor->socket);
     supervisor->poll.data = supervisor;

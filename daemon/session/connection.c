@@ -38,7 +38,6 @@ static void hang_up(struct connection *connection)
     queue->outbox.closed = true;
     frame_reader_destroy(&connection->reader);
     frame_writer_destroy(&queue->outbox.writer);
-    queue->outbox.writer = (struct frame_writer){0};
     note_buffered(connection, 0);
 
     queue_close(queue);

@@ -42,7 +42,6 @@ static bool lose_link(struct channel *channel, bool untouched)
     channel->link = LINK_DOWN;
     frame_writer_destroy(&channel->writer);
     frame_reader_destroy(&channel->reader);
-    frame_reader_init(&channel->reader, REPLY_LIMIT);
     return true;
 }
 
