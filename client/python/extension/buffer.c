@@ -54,8 +54,12 @@ static int offer_memory(struct buffer *buffer, Py_buffer *memory, int flags)
 static PyObject *layout(struct buffer *buffer, PyObject *Py_UNUSED(nothing))
 {
     gemmd_view view = gemmd_buffer_view(buffer->handle);
-    return Py_BuildValue("IK(KKK)(LLL)", view.dtype, view.rank, view.shape[0], view.shape[1],
-                         view.shape[2], view.strides[0], view.strides[1], view.strides[2]);
+    gemmd_scheme scheme = {.size = sizeof scheme};
+    gemmd_buffer_scheme(buffer->handle, &scheme);
+    return Py_BuildValue("IK(KKK)(LLL)(III)K", view.dtype, view.rank, view.shape[0], view.shape[1],
+                         view.shape[2], view.strides[0], view.strides[1], view.strides[2],
+                         scheme.packing, scheme.group, scheme.flags & GEMMD_BLOCKS,
+                         gemmd_buffer_size(buffer->handle));
 }
 
 static PyObject *map(struct buffer *buffer, PyObject *Py_UNUSED(nothing))

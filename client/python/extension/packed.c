@@ -29,17 +29,6 @@ static PyObject *allocate(PyObject *Py_UNUSED(module), PyObject *arguments)
     return buffer_adopt(connection, buffer, code);
 }
 
-static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    struct buffer *buffer;
-    if (!PyArg_ParseTuple(arguments, "O!", buffer_type, &buffer))
-        return NULL;
-    gemmd_scheme scheme = {.size = sizeof scheme};
-    gemmd_buffer_scheme(buffer->handle, &scheme);
-    return Py_BuildValue("(III)K", scheme.packing, scheme.group, scheme.flags & GEMMD_BLOCKS,
-                         gemmd_buffer_size(buffer->handle));
-}
-
 static bool take(struct operands *operands, PyObject *array, gemmd_view *view, const char *name)
 {
     return operands_take(operands, array, false, view) ||
@@ -100,7 +89,6 @@ bool packed_init(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"allocate_packed", allocate, METH_VARARGS, NULL},
-        {"describe_packed", describe, METH_VARARGS, NULL},
         {"quantize", quantize, METH_VARARGS, NULL},
         {"pack", pack, METH_VARARGS, NULL},
         {0},

@@ -8,6 +8,7 @@ from ._dtypes import Array
 from ._errors import Error
 
 _T = TypeVar("_T")
+_Three = tuple[int, int, int]
 
 VERSION: str
 # The options that are operands: of the result's shape, one value a column, or factors in float32.
@@ -24,9 +25,6 @@ def allocate_packed(
     groups: bytes | None,
     /,
 ) -> Buffer: ...
-def describe_packed(buffer: Buffer, /) -> tuple[tuple[int, int, int], int]:
-    """Its scheme, and its bytes."""
-
 def quantize(
     buffer: Buffer, first_row: int, values: Array, loss: tuple[float, float, float], /
 ) -> tuple[float, float, float]:
@@ -39,8 +37,8 @@ def pack(
 class Buffer:
     """It offers its memory by the buffer protocol."""
 
-    def layout(self) -> tuple[int, int, tuple[int, int, int], tuple[int, int, int]]:
-        """A matrix's dtype, rank, shape and strides."""
+    def layout(self) -> tuple[int, int, _Three, _Three, _Three, int]:
+        """A matrix's dtype, rank, shape, strides, scheme and bytes."""
     def map(self) -> int:
         """Gives an exportable one its memory, and returns its CUDA ordinal, or -1."""
     def publish(self, name: bytes, shared: bool, exclusive: bool, /) -> None: ...

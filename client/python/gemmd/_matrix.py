@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _dlpack, _dtypes, _library, _operator, _scheme
+from . import _dlpack, _dtypes, _operator, _scheme
 from ._dtypes import Array
 from ._errors import InvalidArgumentError, NotExportableError
 from ._layout import Layout
@@ -193,10 +193,9 @@ class Matrix(View):
 def of_buffer(
     client: "Client", buffer: Buffer, name: str | None = None, *, is_exportable: bool = False
 ) -> Matrix:
-    dtype, rank, shape, strides = buffer.layout()
+    dtype, rank, shape, strides, scheme, size = buffer.layout()
     layout = Layout(0, shape[:rank], strides[:rank])
     whole = Whole(client, _dtypes.BY_NUMBER[dtype], layout, name, is_exportable)
-    scheme, size = _library.describe_packed(buffer)
     if packing := _scheme.of_numbers(*scheme):
         whole.packing, whole.packed_bytes = packing, size
     return Matrix(buffer, whole, layout)
