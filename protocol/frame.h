@@ -45,7 +45,7 @@ struct frame_reader {
 
 // The buffer grows with the bytes that arrive, never with what a header claims.
 void frame_reader_init(struct frame_reader *reader, size_t limit);
-void frame_reader_destroy(struct frame_reader *reader);
+void frame_reader_destroy(struct frame_reader *reader); // leaves it as a new one
 // One recvmsg. Take every whole frame with frame_reader_next before filling again.
 enum frame_status frame_reader_fill(struct frame_reader *reader, int socket, struct error *error);
 // FRAME_OK, FRAME_AGAIN or FRAME_FAILED. A body over the limit is GEMMD_LIMIT_EXCEEDED.
@@ -73,7 +73,7 @@ struct frame_writer {
     size_t attachment_count;
 };
 
-void frame_writer_destroy(struct frame_writer *writer);
+void frame_writer_destroy(struct frame_writer *writer); // leaves it as a new one
 void frame_writer_begin(struct frame_writer *writer);
 bool frame_writer_grow(struct frame_writer *writer, size_t size); // for frame_writer_append
 

@@ -144,8 +144,11 @@ bool shapes_add(struct shapes *shapes, const struct shape *shape, struct error *
     return true;
 }
 
-static bool read_lines(struct shapes *shapes, FILE *file, const char *path, struct error *error)
+bool shapes_read(struct shapes *shapes, const char *path, struct error *error)
 {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return error_from_errno(error, "%s", path);
     char *line = NULL;
     size_t capacity = 0;
     bool is_sound = true;
@@ -162,15 +165,6 @@ static bool read_lines(struct shapes *shapes, FILE *file, const char *path, stru
     }
     is_sound = is_sound && (!ferror(file) || error_from_errno(error, "%s", path));
     free(line);
-    return is_sound;
-}
-
-bool shapes_read(struct shapes *shapes, const char *path, struct error *error)
-{
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return error_from_errno(error, "%s", path);
-    bool is_read = read_lines(shapes, file, path, error);
     fclose(file);
-    return is_read;
+    return is_sound;
 }

@@ -134,15 +134,10 @@ static void advance_woken(struct waiters *waiters)
 
 // Sending
 
-static struct job *pick(struct device *device, enum resource resource)
+struct job *dispatch_pick(struct device *device, enum resource resource)
 {
     struct scheduler_flow *flow = scheduler_pick(&device->schedulers[resource]);
     return flow ? CONTAINER_OF(flow - resource, struct queue, flows)->offered : NULL;
-}
-
-struct job *dispatch_pick(struct device *device)
-{
-    return pick(device, RESOURCE_DEVICE);
 }
 
 void dispatch_take(struct job *job)
@@ -158,7 +153,7 @@ static bool send_next(struct device *device)
         scheduler->express_held = !task_has_begun(&device->tasks, device->held_until);
     struct job *job = NULL;
     for (enum resource resource = 0; resource < RESOURCE_COUNT && !job; resource++)
-        job = pick(device, resource);
+        job = dispatch_pick(device, resource);
     if (!job)
         return false;
     waiter_wake(&job->queue->waiter);

@@ -8,5 +8,5 @@ void dispatch_run(struct devices *devices);
 
 // For an operation that sends several queues' jobs at once: the job that would go next, or NULL;
 // and the taking of a job, after which another can be picked.
-struct job *dispatch_pick(struct device *device);
+struct job *dispatch_pick(struct device *device, enum resource resource);
 void dispatch_take(struct job *job);

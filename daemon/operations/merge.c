@@ -68,7 +68,7 @@ static void send_side_by_side(struct job *leader)
     size_t count = 0;
     do {
         dispatch_take(jobs[count++] = job);
-    } while (count < MOST_SIDE_BY_SIDE && (job = dispatch_pick(device)) &&
+    } while (count < MOST_SIDE_BY_SIDE && (job = dispatch_pick(device, RESOURCE_DEVICE)) &&
              suits_side_by_side(job, leader->operation));
 
     struct task *tasks[MOST_SIDE_BY_SIDE] = {launch_begin(leader, count > 1, launch_end)};

@@ -41,16 +41,12 @@ bool descriptor_may_keep(struct limits *limits, int descriptor, const char *who,
     return false;
 }
 
-static void unmap_and_close(const struct discard *discard)
+static void unmap_and_close(uv_work_t *work)
 {
+    const struct discard *discard = (struct discard *)work;
     if (discard->mapping)
         munmap(discard->mapping, discard->size);
     close(discard->descriptor);
-}
-
-static void on_work(uv_work_t *work)
-{
-    unmap_and_close((struct discard *)work);
 }
 
 static void on_done(uv_work_t *work, int status)
@@ -66,11 +62,11 @@ void descriptor_discard(int descriptor, void *mapping, size_t size)
     struct discard wanted = {.descriptor = descriptor, .mapping = mapping, .size = size};
     struct discard *discard = malloc(sizeof *discard);
     if (!discard) {
-        unmap_and_close(&wanted);
+        unmap_and_close(&wanted.work);
         return;
     }
     *discard = wanted;
-    uv_queue_work(uv_default_loop(), &discard->work, on_work, on_done);
+    uv_queue_work(uv_default_loop(), &discard->work, unmap_and_close, on_done);
 }
 
 void *descriptor_map_new(const char *name, uint64_t size, int *descriptor, struct error *error)
