@@ -14,11 +14,14 @@
 #include "text/table.h"
 #include "vocabulary/dtype.h"
 
-static const char *const extensions[] = {
-    [FORMAT_CSV] = ".csv",
-    [FORMAT_MTX] = ".mtx",
-    [FORMAT_NPY] = ".npy",
-    [FORMAT_SAFETENSORS] = ".safetensors",
+static const struct {
+    const char *extension;
+    void (*write)(FILE *stream, const struct matrix *matrix);
+} formats[] = {
+    [FORMAT_CSV] = {".csv", table_write},
+    [FORMAT_MTX] = {".mtx", mtx_write},
+    [FORMAT_NPY] = {".npy", npy_write},
+    [FORMAT_SAFETENSORS] = {".safetensors", safetensors_write},
 };
 
 static bool read_text(struct matrix *matrix, struct source *source)
@@ -85,8 +88,8 @@ bool format_read_file(struct matrix *matrix, const char *operand,
 bool format_from_path(const char *path, enum format *format)
 {
     const char *extension = strrchr(path, '.');
-    for (size_t i = 0; extension && i < sizeof extensions / sizeof *extensions; i++) {
-        if (strcasecmp(extension, extensions[i]) == 0) {
+    for (size_t i = 0; extension && i < sizeof formats / sizeof *formats; i++) {
+        if (strcasecmp(extension, formats[i].extension) == 0) {
             *format = (enum format)i;
             return true;
         }
@@ -100,7 +103,7 @@ bool format_can_hold(enum format format, const struct matrix *matrix, const stru
     char shape[MATRIX_SHAPE_TEXT];
     if ((format == FORMAT_CSV || format == FORMAT_MTX) && matrix->view.batch != 1)
         return source_refuse(file, "%s holds one matrix, not a batch of %s; write .npy",
-                             extensions[format], matrix_shape_text(matrix, shape));
+                             formats[format].extension, matrix_shape_text(matrix, shape));
     if (format == FORMAT_SAFETENSORS && !safetensors_can_hold(dtype))
         return source_refuse(file, ".safetensors has no %s; write .npy", dtype_name(dtype));
     if (format == FORMAT_NPY && npy_written_dtype(dtype) != dtype)
@@ -111,11 +114,5 @@ bool format_can_hold(enum format format, const struct matrix *matrix, const stru
 
 void format_write(FILE *stream, enum format format, const struct matrix *matrix)
 {
-    static void (*const writers[])(FILE *, const struct matrix *) = {
-        [FORMAT_CSV] = table_write,
-        [FORMAT_MTX] = mtx_write,
-        [FORMAT_NPY] = npy_write,
-        [FORMAT_SAFETENSORS] = safetensors_write,
-    };
-    writers[format](stream, matrix);
+    formats[format].write(stream, matrix);
 }
