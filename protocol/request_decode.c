@@ -266,7 +266,8 @@ static bool decode_control(const struct fields *fields, struct request *request,
 {
     struct layout *layout = &request->layout;
     request->has_device = field_has(fields, KEY_DEVICE);
-    return (request->op != OP_ALLOCATE || check_allocate(fields, error)) &&
+    return decode_operand(fields, KEY_FROM, request, OPERAND_A, error) &&
+           (request->op != OP_ALLOCATE || check_allocate(fields, error)) &&
            (request->op != OP_OPEN || check_open(fields, error)) &&
            field_uint(fields, KEY_PUBLICATION, &request->publication, error) &&
            field_uint(fields, KEY_VERSION, &request->version, error) &&
@@ -320,9 +321,6 @@ bool request_decode(struct unpacker *unpacker, const struct frame *frame, struct
     case OP_COPY:
         return decode_operand(&fields, KEY_FROM, request, OPERAND_A, error) &&
                decode_schedule(&fields, request, error);
-    case OP_APPEND:
-        return decode_operand(&fields, KEY_FROM, request, OPERAND_A, error) &&
-               decode_control(&fields, request, error);
     default:
         return decode_control(&fields, request, error);
     }
