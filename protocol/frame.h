@@ -39,8 +39,7 @@ struct frame_reader {
     unsigned waiting_count;
     int current; // the last frame's descriptor, or -1
     // If set, it is given each descriptor that the reader would close, since that can take long.
-    void (*discard)(void *owner, int descriptor);
-    void *owner;
+    void (*discard)(int descriptor);
 };
 
 // The buffer grows with the bytes that arrive, never with what a header claims.

@@ -27,7 +27,7 @@ static void discard(const struct frame_reader *reader, int descriptor)
     if (descriptor == LOST)
         return;
     if (reader->discard)
-        reader->discard(reader->owner, descriptor);
+        reader->discard(descriptor);
     else
         close(descriptor);
 }

@@ -264,9 +264,8 @@ static struct connection *create(struct connections *all, int socket, struct err
     return connection;
 }
 
-static void on_unclaimed(void *unused, int descriptor)
+static void on_unclaimed(int descriptor)
 {
-    (void)unused;
     descriptor_discard(descriptor, NULL, 0);
 }
 

@@ -191,18 +191,18 @@ Test(frames, a_hang_up_is_reported_both_ways_and_raises_no_signal)
     cr_assert_eq(frame_writer_flush(&writer, ends[1], &error), FRAME_CLOSED);
 }
 
-static void count_and_close(void *count, int descriptor)
+static unsigned discarded;
+
+static void count_and_close(int descriptor)
 {
-    ++*(unsigned *)count;
+    discarded++;
     cr_assert_eq(close(descriptor), 0, "the reader closed it too");
 }
 
 Test(frames, every_descriptor_that_nobody_takes_goes_to_the_owner)
 {
-    unsigned discarded = 0;
     struct frame frame;
     reader.discard = count_and_close;
-    reader.owner = &discarded;
     for (unsigned i = 0; i <= FRAME_WAITING_DESCRIPTORS; i++) {
         queue_frame(1, true);
         cr_assert_eq(frame_writer_flush(&writer, ends[0], &error), FRAME_OK);
