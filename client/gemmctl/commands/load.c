@@ -151,8 +151,7 @@ static bool find_replaced(struct load *load)
         if (code != GEMMD_NOT_FOUND && !service_ok(code, load->source.error))
             return false;
         entry->replaces = code == GEMMD_OK;
-        if (entry->replaces)
-            gemmd_free(old);
+        gemmd_free(old);
     }
     return true;
 }

@@ -30,11 +30,9 @@ static PyObject *construct(PyTypeObject *type, PyObject *arguments, PyObject *Py
 
 static void destroy(struct connection *connection)
 {
-    if (connection->handle) {
-        PyThreadState *thread = PyEval_SaveThread();
-        gemmd_disconnect(connection->handle);
-        PyEval_RestoreThread(thread);
-    }
+    PyThreadState *thread = PyEval_SaveThread();
+    gemmd_disconnect(connection->handle);
+    PyEval_RestoreThread(thread);
     module_free_object((PyObject *)connection);
 }
 

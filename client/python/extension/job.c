@@ -93,8 +93,7 @@ void job_cancel(struct job *job)
     PyThreadState *thread = PyEval_SaveThread();
     signals_defer(true);
     pthread_rwlock_rdlock(&job->lock);
-    if (job->handle)
-        gemmd_cancel(job->handle);
+    gemmd_cancel(job->handle);
     pthread_rwlock_unlock(&job->lock);
     signals_defer(false);
     PyEval_RestoreThread(thread);
