@@ -154,12 +154,15 @@ static void restore_buffer(struct channel *channel, const gemmd_buffer *buffer)
         spoil(channel, buffer->handle);
 }
 
+// A write that fails the channel ends every job, and with them the buffers that only they held.
 static void restore_buffers(struct channel *channel, const struct buffers *buffers)
 {
-    const gemmd_buffer *buffer;
-    TAILQ_FOREACH (buffer, &buffers->list, link) {
-        if (buffer->handle != 0 && (buffer->publication || descriptor_is_ours(&buffer->memfd)))
-            restore_buffer(channel, buffer);
+    const gemmd_buffer *next = TAILQ_FIRST(&buffers->list);
+    while (next && channel->failure.code == GEMMD_OK) {
+        const gemmd_buffer copy = *next;
+        if (copy.handle != 0 && (copy.publication || descriptor_is_ours(&copy.memfd)))
+            restore_buffer(channel, &copy);
+        next = TAILQ_NEXT(&copy, link);
     }
     set_next_handle(channel, buffers->last_handle + 1);
 }
