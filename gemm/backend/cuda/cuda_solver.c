@@ -108,10 +108,11 @@ char *cuda_solver_borrow(const struct solver *solver, const struct solver_step *
                          struct error *error)
 {
     void *memory = step->scratch;
-    if (size > step->scratch_size && !cuda_check(cudaMallocAsync(&memory, size, solver->stream),
+    if (size <= step->scratch_size || cuda_check(cudaMallocAsync(&memory, size, solver->stream),
                                                  "find a solve its workspace", error))
-        return NULL;
-    return memory;
+        return memory;
+    cudaGetLastError(); // the solve may go on without
+    return NULL;
 }
 
 void cuda_solver_return(const struct solver *solver, const struct solver_step *step, char *memory)
@@ -321,7 +322,7 @@ static bool run_routine(struct solver *solver, const struct solver_step *step, i
                  error);
 }
 
-// Adds right sides of zeros to an awkward number of them, if the scratch has room.
+// Adds right sides of zeros to an awkward number of them.
 static bool run_with_enough_sides(struct solver *solver, const struct solver_step *step,
                                   int32_t *info, struct error *error)
 {
@@ -332,18 +333,24 @@ static bool run_with_enough_sides(struct solver *solver, const struct solver_ste
     struct routine_shape sides = routine_shape(&step->solve, b);
     size_t side_size = (size_t)sides.rows * dtype_size(sides.dtype);
     size_t size = (size_t)sides.cols * side_size, wide_size = MANY_SIDES * side_size;
-    if (!substitutes || sides.cols <= FEW_SIDES || sides.cols >= MANY_SIDES ||
-        sides.rows < LONG_SIDE || wide_size > step->scratch_size)
+    bool is_awkward =
+        substitutes && sides.cols > FEW_SIDES && sides.cols < MANY_SIDES && sides.rows >= LONG_SIDE;
+    // Neither routine uses the scratch itself.
+    char *memory =
+        is_awkward ? cuda_solver_borrow(solver, step, wide_size, &(struct error){0}) : NULL;
+    if (!memory)
         return run_routine(solver, step, info, error);
 
     *(is_getrs ? &wide.solve.k : &wide.solve.n) = MANY_SIDES;
-    wide.operands[b] = step->scratch; // which neither routine uses
-    struct solver_runs own = {step->operands[b], size}, copy = {step->scratch, size};
-    return cuda_check(cudaMemsetAsync(step->scratch, 0, wide_size, solver->stream),
-                      "zero right sides", error) &&
-           solver_copy(solver, copy, own, size, 1, error) &&
-           run_routine(solver, &wide, info, error) &&
-           solver_copy(solver, own, copy, size, 1, error);
+    wide.operands[b] = memory;
+    struct solver_runs own = {step->operands[b], size}, copy = {memory, size};
+    bool ran = cuda_check(cudaMemsetAsync(memory, 0, wide_size, solver->stream), "zero right sides",
+                          error) &&
+               solver_copy(solver, copy, own, size, 1, error) &&
+               run_routine(solver, &wide, info, error) &&
+               solver_copy(solver, own, copy, size, 1, error);
+    cuda_solver_return(solver, step, memory);
+    return ran;
 }
 
 bool solver_run(struct solver *solver, const struct solver_step *step, int32_t *info,
