@@ -9,8 +9,8 @@
 enum {
     LONGEST_COPY = 64 << 20,
     ENDS = 2,
-    END_BYTES = 256,         // of the board's sample, for each end of D
-    SHORT_PLAN_LAUNCHES = 5, // in a burst: a plan that has fewer is too long for launches to bind
+    END_BYTES = 256,          // of the board's sample, for each end of D
+    LEAST_BOUND_LAUNCHES = 5, // in a burst: a plan that has fewer is too long for launches to bind
     STREAMED_LAUNCHES = 24,
     SIGNALLED_LAUNCHES = 6, // that share a signal, as jobs do
 };
@@ -122,7 +122,7 @@ static bool time_launching(const struct timer *timer, const struct command_time 
                            uint64_t scratch, double *microseconds)
 {
     const struct command_multiply *step = &command->multiply;
-    if (command->lap.launches < SHORT_PLAN_LAUNCHES)
+    if (command->lap.launches < LEAST_BOUND_LAUNCHES)
         return true;
     uint64_t *word = (uint64_t *)timer->board->sample, start = spin_clock_ns();
     for (unsigned i = 0; i < STREAMED_LAUNCHES; i++) {
