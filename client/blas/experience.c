@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-static const double EXPERIENCE_MARGIN = 1.25; // by which the CPU must lose to an untried device
+static const double EXPERIENCE_MARGIN = 1.25; // by which the CPU must lose: times vary that much
 
 enum {
     FIRST_RETRIAL = 4,
@@ -52,7 +52,7 @@ bool experience_prefers_device(struct experience *experience, const struct solve
     // The loser's times grow stale, so it gets a call now and then, ever more rarely.
     uint64_t turn = kind.contests + 1;
     bool is_retrial = turn >= FIRST_RETRIAL && (turn & (turn - 1)) == 0;
-    return device_us < host_us ? !is_retrial : is_retrial && is_promising;
+    return EXPERIENCE_MARGIN * device_us < host_us ? !is_retrial : is_retrial && is_promising;
 }
 
 void experience_note(struct experience *experience, const struct solve *solve,

@@ -40,6 +40,12 @@ Test(blas_experience, a_device_that_measures_slower_loses_them_again)
                                         "DDhDhhhDhh");
 }
 
+Test(blas_experience, a_device_that_is_hardly_faster_loses_them_again)
+{
+    cr_assert_str_eq(run(12, 100, 90), "hh"
+                                       "DDhDhhhDhh");
+}
+
 Test(blas_experience, a_device_that_fails_loses_them_again)
 {
     cr_assert_str_eq(run(12, 100, INFINITY), "hh"
