@@ -72,7 +72,7 @@ static void interlude_end(struct interlude interlude)
     errno = interlude.saved_errno;
 }
 
-static __attribute__((noinline)) void dispatch_prepare(struct host *host)
+static void dispatch_prepare(struct host *host)
 {
     struct interlude interlude = interlude_begin();
     if (!thread.ready) {
@@ -220,15 +220,20 @@ dispatch_consider(const struct host *host, const struct arguments *arguments, do
 
 // The short way
 
-static inline int64_t dispatch_peek(const struct host *host, const struct arguments *arguments,
+// Only an integer's low half is read, whatever its width. A call whose integers need more is either
+// read whole afterwards, or kept.
+static inline int32_t dispatch_peek(const struct host *host, const struct arguments *arguments,
                                     enum host_place which)
 {
     signed char place = host->places[which];
-    return place < 0 ? 0 : host_integer(host, arguments->words[place]);
+    if (__builtin_expect(place < 0, which == HOST_LWORK))
+        return 0;
+    const uint64_t *word = &arguments->words[place];
+    return __builtin_expect(host->cblas, 0) ? (int32_t)*word : *(const int32_t *)*word;
 }
 
-static __attribute__((flatten)) double dispatch_estimate_flops(const struct host *host,
-                                                               const struct arguments *arguments)
+static inline double dispatch_estimate_flops(const struct host *host,
+                                             const struct arguments *arguments)
 {
     struct solve solve = {.routine = host->routine,
                           .dtype = host->dtype,
@@ -263,42 +268,62 @@ static uint64_t dispatch_uncounted_ns(void)
     return dispatch_now_ns() - thread.counted_ns;
 }
 
-void dispatch(struct host *host, const struct arguments *arguments)
+static void dispatch_count(struct tally_count *count, double flops)
 {
-    if (!thread.ready || !host->function)
-        dispatch_prepare(host);
+    count->calls++;
+    count->flops += flops;
+}
 
-    // The reference cblas_dgemm calls dgemm_, which is ours again. A plain flag would stay set when
-    // an error handler leaves by longjmp, as R's does; this mark is good only for one output.
+static struct tally_count *dispatch_find_count(const struct host *host, enum tally_outcome outcome)
+{
+    return &thread.row->counts[host->routine][tally_type(host->dtype)][outcome];
+}
+
+static uint64_t dispatch_output(const struct host *host, const struct arguments *arguments)
+{
     signed char place = host->places[HOST_OUTPUT];
-    uint64_t output = place < 0 ? 0 : arguments->words[place];
-    bool is_nested = thread.offloading || (!host->cblas && output && output == thread.cblas_output);
-    if (is_nested || dispatch_peek(host, arguments, HOST_LWORK) == -1) {
-        host_run(host, arguments);
-        return;
-    }
+    return place < 0 ? 0 : arguments->words[place];
+}
 
-    double flops = dispatch_estimate_flops(host, arguments);
-    unsigned weight = dispatch_weigh(flops);
+// The reference cblas_dgemm calls dgemm_, which is ours again. A plain flag would stay set when
+// an error handler leaves by longjmp, as R's does; this mark is good only for one output.
+static __attribute__((noinline)) void dispatch_keep_marked(const struct host *host,
+                                                           const struct arguments *arguments)
+{
+    thread.cblas_output = dispatch_output(host, arguments);
+    host_run(host, arguments);
+    thread.cblas_output = 0;
+}
+
+static bool dispatch_is_nested(const struct host *host, const struct arguments *arguments)
+{
+    return thread.offloading || (thread.cblas_output && !host->cblas &&
+                                 thread.cblas_output == dispatch_output(host, arguments));
+}
+
+static void dispatch_keep(const struct host *host, const struct arguments *arguments)
+{
+    if (host->cblas)
+        dispatch_keep_marked(host, arguments);
+    else
+        host_run(host, arguments);
+}
+
+static __attribute__((noinline)) void dispatch_timed(const struct host *host,
+                                                     const struct arguments *arguments,
+                                                     double flops, unsigned weight)
+{
     uint64_t start = weight ? dispatch_uncounted_ns() : 0;
     bool done = false;
-    struct trial trial;
-    trial.start_ns = 0; // and no more, for the smallest calls' sake
+    struct trial trial = {0};
     enum tally_outcome outcome = flops < policy.min_flops
                                      ? TALLY_SMALL
                                      : dispatch_consider(host, arguments, &flops, &trial, &done);
-
-    struct tally_count *count = NULL;
-    if (thread.row) {
-        count = &thread.row->counts[host->routine][tally_type(host->dtype)][outcome];
-        count->calls++;
-        count->flops += flops;
-    }
-    if (!done) {
-        thread.cblas_output = host->cblas ? output : 0;
-        host_run(host, arguments);
-        thread.cblas_output = 0;
-    }
+    struct tally_count *count = thread.row ? dispatch_find_count(host, outcome) : NULL;
+    if (count)
+        dispatch_count(count, flops);
+    if (!done)
+        dispatch_keep(host, arguments);
     if (trial.start_ns)
         dispatch_end_trial(&trial, outcome);
     if (count && weight) {
@@ -306,4 +331,37 @@ void dispatch(struct host *host, const struct arguments *arguments)
         count->ns += ns > 0 ? (uint64_t)ns * weight : 0;
         thread.counted_ns += ns > 0 ? (uint64_t)ns : 0;
     }
+}
+
+// Every way out is a jump, so the smallest calls save no register.
+static inline void dispatch_prepared(const struct host *host, const struct arguments *arguments)
+{
+    if (dispatch_is_nested(host, arguments) || dispatch_peek(host, arguments, HOST_LWORK) == -1) {
+        host_run(host, arguments);
+        return;
+    }
+    double flops = dispatch_estimate_flops(host, arguments);
+    unsigned weight = dispatch_weigh(flops);
+    if (weight || flops >= policy.min_flops) {
+        dispatch_timed(host, arguments, flops, weight);
+        return;
+    }
+    if (thread.row)
+        dispatch_count(dispatch_find_count(host, TALLY_SMALL), flops);
+    dispatch_keep(host, arguments);
+}
+
+static __attribute__((noinline)) void dispatch_first(struct host *host,
+                                                     const struct arguments *arguments)
+{
+    dispatch_prepare(host);
+    dispatch_prepared(host, arguments);
+}
+
+__attribute__((flatten)) void dispatch(struct host *host, const struct arguments *arguments)
+{
+    if (thread.ready && host->function)
+        dispatch_prepared(host, arguments);
+    else
+        dispatch_first(host, arguments);
 }

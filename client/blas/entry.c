@@ -5,7 +5,7 @@
 #include "gather.h"
 
 #define PARAMETER(i) , uint64_t word##i
-#define WORD(i) word##i,
+#define KEEP(i) arguments.words[i] = word##i;
 
 #define ENTRY(symbol, routine_, dtype_, cblas_, wide_)                                             \
     void symbol(double real0, double real1 HOST_EACH_WORD(PARAMETER))                              \
@@ -15,7 +15,14 @@
                                    .dtype = (dtype_),                                              \
                                    .cblas = (cblas_),                                              \
                                    .wide = (wide_)};                                               \
-        dispatch(&host, &(struct arguments){{real0, real1}, {HOST_EACH_WORD(WORD)}});              \
+        struct arguments arguments;                                                                \
+        arguments.reals[0] = real0;                                                                \
+        arguments.reals[1] = real1;                                                                \
+        HOST_EACH_USUAL_WORD(KEEP)                                                                 \
+        if (host_has_rare_words(routine_)) {                                                       \
+            HOST_EACH_RARE_WORD(KEEP)                                                              \
+        }                                                                                          \
+        dispatch(&host, &arguments);                                                               \
     }
 
 #define COPY(symbol, dtype_, wide_)                                                                \

@@ -13,15 +13,24 @@
 #error "the BLAS library knows the calling conventions of x86-64 and AArch64"
 #endif
 
+// Copying words is much of what a small call pays, so those that only syevr has are left out for
+// the others.
 // clang-format off
-#define HOST_EACH_WORD(X)                                                                          \
-    X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16)    \
-    X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24) X(25)
+#define HOST_EACH_USUAL_WORD(X)                                                                    \
+    X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
+#define HOST_EACH_RARE_WORD(X) X(16) X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24) X(25)
+#define HOST_EACH_WORD(X) HOST_EACH_USUAL_WORD(X) HOST_EACH_RARE_WORD(X)
 // clang-format on
 
 enum {
+    HOST_USUAL_WORDS = 16,
     HOST_WORDS = 26, // heevr has 23 arguments, and Fortran adds the lengths of three strings
 };
+
+static inline bool host_has_rare_words(enum routine routine)
+{
+    return routine == ROUTINE_SYEVR;
+}
 
 struct arguments {
     double reals[2]; // CBLAS's real alpha and beta; a float is the low half of one

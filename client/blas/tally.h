@@ -38,7 +38,9 @@ extern const gemmd_dtype tally_types[TALLY_TYPES];
 
 static inline unsigned tally_type(gemmd_dtype dtype)
 {
-    return 2U * (dtype >= GEMMD_C64) + (dtype == GEMMD_F64 || dtype == GEMMD_C128);
+    static const unsigned char places[] = {
+        [GEMMD_F32] = 0, [GEMMD_F64] = 1, [GEMMD_C64] = 2, [GEMMD_C128] = 3};
+    return places[dtype];
 }
 
 // Makes a tally that lasts as long as a process has it, and names it in the environment for this

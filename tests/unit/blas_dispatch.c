@@ -106,3 +106,17 @@ Test(blas_dispatch, without_learning_no_time_matters)
     cr_assert_str_eq(run_five(), "hhhhh");
     cr_assert_eq(descriptions, 0);
 }
+
+// Fortran adds a length for each letter, and CBLAS instead puts the layout first.
+Test(blas_dispatch, every_word_of_every_routine_is_passed_on)
+{
+    for (enum routine routine = 0; routine < ROUTINE_COUNT; routine++) {
+        const struct routine_facts *facts = &routine_table[routine];
+        unsigned words = 1U + !!facts->side + !!facts->uplo + !!facts->trans + !!facts->trans_b +
+                         !!facts->diag + !!facts->job + !!strstr(facts->arguments, "range");
+        for (const char *at = facts->arguments; *at; at++)
+            words += *at == ' ';
+        cr_assert_leq(words, host_has_rare_words(routine) ? HOST_WORDS : HOST_USUAL_WORDS, "%s",
+                      facts->symbols[GEMMD_C128]);
+    }
+}
