@@ -99,6 +99,7 @@ w, v = linalg.eigh(definite)
 assert np.allclose(definite @ v, v * w)
 u, s, vt = linalg.svd(tall.T, full_matrices=False)
 assert np.allclose(u * s @ vt, tall.T)
+assert linalg.lstsq(tall, b[:90], rcond=-1)[2] == 30
 tall[:, 7] = tall[:, 3]
 x, _, rank, _ = linalg.lstsq(tall, b[:90], rcond=1e-10)
 assert rank == 29 and np.allclose(x, linalg.pinv(tall, 1e-10) @ b[:90])
@@ -192,7 +193,7 @@ import numpy as np, scipy.linalg
 rng = np.random.default_rng(0)
 u, v = (np.linalg.qr(rng.normal(size=(rows, 6)))[0] for rows in (40, 6))
 b, phase = rng.normal(size=(40, 2)), 1j if "{dtype}".isupper() else 1
-cases = (0.1, -1, 6), (0.1, 0.01, 6), (0.1, 0.09, 6), (0.1, 0.11, 5), (0, 1e-4, 5)
+cases = (0.1, None, 6), (0.1, 0.01, 6), (0.1, 0.09, 6), (0.1, 0.11, 5), (0, 1e-4, 5)
 for least, rcond, rank in cases:
     values = np.array([1, 0.9, 0.8, 0.7, 0.6, least])
     a = (phase * u * values @ v.T).astype("{dtype}")
