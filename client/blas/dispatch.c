@@ -286,7 +286,8 @@ static uint64_t dispatch_output(const struct host *host, const struct arguments 
 }
 
 // The reference cblas_dgemm calls dgemm_, which is ours again. A plain flag would stay set when
-// an error handler leaves by longjmp, as R's does; this mark is good only for one output.
+// an error handler leaves by longjmp, as R's does; this mark is good only for one output, and
+// until the next call that is kept.
 static __attribute__((noinline)) void dispatch_keep_marked(const struct host *host,
                                                            const struct arguments *arguments)
 {
@@ -303,6 +304,7 @@ static bool dispatch_is_nested(const struct host *host, const struct arguments *
 
 static void dispatch_keep(const struct host *host, const struct arguments *arguments)
 {
+    thread.cblas_output = 0;
     if (host->cblas)
         dispatch_keep_marked(host, arguments);
     else

@@ -1,5 +1,6 @@
 // Where a thin product runs, when stand-ins play the program's BLAS, the daemon and the clock.
 #include <criterion/criterion.h>
+#include <setjmp.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -45,6 +46,7 @@ static void host_dgemm(void)
 }
 
 static int64_t columns = 2;
+static double output;
 
 static const char *run_five(void)
 {
@@ -54,6 +56,7 @@ static const char *run_five(void)
         &host,
         {ROUTINE_GEMM, GEMMD_F64, .trans = 'N', .trans_b = 'N', .m = 8192, .n = columns, .k = 8192,
          .alpha = {1}},
+        .operands[2] = &output,
         .lds = {8192, 8192, 8192},
     };
     struct call_words words;
@@ -105,6 +108,35 @@ Test(blas_dispatch, without_learning_no_time_matters)
     setenv("GEMMD_BLAS_LEARN", "0", 1);
     cr_assert_str_eq(run_five(), "hhhhh");
     cr_assert_eq(descriptions, 0);
+}
+
+static jmp_buf handler;
+
+static void host_error(void)
+{
+    longjmp(handler, 1);
+}
+
+static void run_small(bool cblas, void (*function)(void), void *c)
+{
+    struct host host = {"dgemm", ROUTINE_GEMM, GEMMD_F64, cblas, .function = (void *)function};
+    struct call call = {
+        &host,
+        {ROUTINE_GEMM, GEMMD_F64, .trans = 'N', .trans_b = 'N', .m = 1, .n = 1, .k = 1},
+        .operands[2] = c,
+    };
+    struct call_words words;
+    call_locate(&host);
+    call_write(&call, &words);
+    dispatch(&host, &words.arguments);
+}
+
+Test(blas_dispatch, a_cblas_call_that_leaves_by_longjmp_does_not_keep_its_output_for_ever)
+{
+    if (!setjmp(handler))
+        run_small(true, host_error, &output);
+    run_small(false, host_dgemm, &(double){0});
+    cr_assert_str_eq(run_five(), "hhDDD");
 }
 
 // Fortran adds a length for each letter, and CBLAS instead puts the layout first.
