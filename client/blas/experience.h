@@ -1,6 +1,6 @@
 // What a process has measured of the calls that the policy would keep. The policy's figures are
 // those of a CPU at its best, and thin calls can take ten times as long: so where they do, the
-// device is tried, and the faster side gets the calls. Any thread may use it.
+// device is tried, and gets the calls while it is clearly faster. Any thread may use it.
 #pragma once
 
 #include <pthread.h>
