@@ -76,7 +76,7 @@ static bool plan(struct job *job, struct error *error)
                          "%s needs %ju bytes on %s, where a job can have %ju", facts->name,
                          (uintmax_t)size, job->device->name, (uintmax_t)limit);
     if (job->device->traits.kind == DEVICE_CUDA)
-        size += LEAST_SCRATCH + facts->scratch * solving->layout.operands[0].size;
+        size += LEAST_SCRATCH + routine_scratch(&solving->solve) * solving->layout.operands[0].size;
     job->demand =
         (struct job_demand){.mode = MODE_PIPELINE, .workspace_size = smaller(size, limit)};
     return predict(job, &solving->solve, &job->demand.cost, error);

@@ -183,6 +183,12 @@ bool routine_check_job(const struct solve *solve, struct error *error)
     return true;
 }
 
+unsigned routine_scratch(const struct solve *solve)
+{
+    const struct routine_facts *facts = &routine_table[solve->routine];
+    return facts->scratch + (solve->job == 'N' || dtype_is_single(solve->dtype) ? 0 : facts->polar);
+}
+
 struct routine_layout routine_lay_out(const struct solve *solve)
 {
     struct routine_layout layout = {.info = {0, sizeof(int32_t), .is_written = true},

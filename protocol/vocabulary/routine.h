@@ -51,6 +51,7 @@ struct routine_facts {
     double device_share; // of the rate at which the device multiplies
     double column_us;    // that the device spends on each column, however short
     unsigned scratch;    // what cuSOLVER is likely to want, in sizes of the first operand
+    unsigned polar;      // and more for vectors in double precision, which have a faster method
 };
 
 extern const struct routine_facts routine_table[ROUTINE_COUNT];
@@ -106,6 +107,9 @@ double routine_device_us(const struct solve *solve, double rate);
 bool routine_parse(const char *name, enum routine *routine, struct error *error);
 // Both checks above, and the limits of a job.
 bool routine_check_job(const struct solve *solve, struct error *error);
+
+// In sizes of the first operand.
+unsigned routine_scratch(const struct solve *solve);
 
 // Where a job's operands lie: LAPACK's `info` as an i32 at byte 0, and then each operand, packed,
 // on the next multiple of 256 bytes.

@@ -157,7 +157,7 @@ LAPACK(ROUTINE_GESDD, sgesdd, dgesdd, cgesdd, zgesdd,
      .job = "NSA",
      .operands = {{"a", M, N, READ}, {"s", LEAST, ONE, WRITTEN | REAL},
                   {"u", M, LEFT_VECTORS, VECTORS}, {"vt", RIGHT_VECTORS, N, VECTORS}},
-     .core_share = 0.05, .device_share = 0.012, .column_us = 90, .scratch = 8)
+     .core_share = 0.05, .device_share = 0.012, .column_us = 90, .scratch = 3, .polar = 5)
 
 // Only its QR is counted: the rest may run on either side.
 LAPACK(ROUTINE_GELSD, sgelsd, dgelsd, cgelsd, zgelsd,

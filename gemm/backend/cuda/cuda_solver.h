@@ -27,4 +27,4 @@ void cuda_solver_return(const struct solver *solver, const struct solver_step *s
 
 // A gesdd by the polar decomposition, which is several times as fast as gesvd but does not take
 // every matrix. Says whether it has made the results. It leaves A as it was.
-bool cuda_solver_try_polar(const struct solver *solver, const struct solver_step *step);
+bool cuda_solver_try_polar(struct solver *solver, const struct solver_step *step);

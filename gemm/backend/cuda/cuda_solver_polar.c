@@ -15,7 +15,7 @@ enum {
 static const double norm_tolerance = 0x1p-44;
 
 struct polar {
-    const struct solver *solver;
+    struct solver *solver;
     const struct solver_step *step;
     cusolverDnParams_t parameters;
     cudaDataType type;
@@ -38,7 +38,7 @@ static bool ask_workspace(struct polar *p)
 
 static bool decompose_exactly(const struct polar *p)
 {
-    const struct solver *solver = p->solver;
+    struct solver *solver = p->solver;
     void *const *x = p->step->operands;
     double perturbation = 0;
     int info = 0;
@@ -46,10 +46,10 @@ static bool decompose_exactly(const struct polar *p)
                solver->lapack, p->parameters, CUSOLVER_EIG_MODE_VECTOR, p->is_thin, p->m, p->n,
                p->type, p->a, p->m, CUDA_R_64F, x[1], p->type, x[2], p->m, p->type, p->v, p->n,
                p->type, p->work, p->work_size, NULL, 0, solver->info, &perturbation) &&
-           !cudaStreamSynchronize(solver->stream) &&
-           !cudaMemcpyAsync(&info, solver->info, sizeof info, cudaMemcpyDeviceToHost,
-                            solver->stream) &&
-           !cudaStreamSynchronize(solver->stream) && info == 0 && perturbation == 0;
+           solver_copy(solver, (struct solver_runs){&info, sizeof info},
+                       (struct solver_runs){solver->info, sizeof info}, sizeof info, 1,
+                       &(struct error){0}) &&
+           info == 0 && perturbation == 0;
 }
 
 // The iteration raises each singular value of U towards 1. One that fell short shows in U's norm.
@@ -93,7 +93,7 @@ static bool try_on_copy(struct polar *p)
 }
 
 // In single precision it perturbs even a random matrix of 4096 rows.
-bool cuda_solver_try_polar(const struct solver *solver, const struct solver_step *step)
+bool cuda_solver_try_polar(struct solver *solver, const struct solver_step *step)
 {
     const struct solve *solve = &step->solve;
     struct polar polar = {
