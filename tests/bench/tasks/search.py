@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import gemmd
 
 ROWS, WIDTH, BEST = 1_000_000, 768, 10
 ROWS_ON_A_CPU = 1 << 15
-BLOCK = 1 << 15
+BLOCK, THREADS = 1 << 13, 8  # for making the table and its scores
 PROCESSES, SHARED_CALLS, ROUNDS = 12, 100, 9
 # A score's deviation is 0.036, and the best lie above 3 of them. PyTorch rounds them to 11 bits.
 NOTABLE = 0.1
@@ -27,12 +28,16 @@ Notable = dict[int, float]  # a query's high scores, by index
 
 def embeddings(count: int, seed: int) -> Halves:
     """Normal, and about 1 long. Drawing from a stock of such values is far quicker."""
-    random = np.random.default_rng(seed)
-    stock = (random.standard_normal(1 << 16) / WIDTH**0.5).astype(np.float16)
+    stock = (np.random.default_rng(seed).standard_normal(1 << 16) / WIDTH**0.5).astype(np.float16)
     rows = np.empty((count, WIDTH), np.float16)
-    for first in range(0, count, BLOCK):
+
+    def draw(first: int) -> None:
         block = rows[first : first + BLOCK]
-        np.take(stock, random.integers(0, 1 << 16, block.shape, np.uint16), out=block, mode="wrap")
+        picks = np.random.default_rng([seed, first]).integers(0, 1 << 16, block.shape, np.uint16)
+        np.take(stock, picks, out=block, mode="wrap")
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(draw, range(0, count, BLOCK)))
     return rows
 
 
@@ -40,10 +45,14 @@ def put_table(client: gemmd.Client, queries: Halves) -> list[Notable]:
     table = embeddings(ROWS_ON_A_CPU if client.device == "cpu" else ROWS, 0)
     client.put("search", table)
     notable: list[Notable] = [{} for _ in queries]
-    for first in range(0, len(table), BLOCK):
+
+    def score(first: int) -> None:
         scores = queries.astype(np.float32) @ table[first : first + BLOCK].astype(np.float32).T
         for query, index in np.argwhere(scores > NOTABLE).tolist():
             notable[query][first + index] = float(scores[query, index])
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(score, range(0, len(table), BLOCK)))
     return notable
 
 
