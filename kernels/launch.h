@@ -17,7 +17,10 @@
 enum {
     LAUNCH_CHUNK = 16, // bytes in the widest load or store
     LAUNCH_WORKSPACE_SIZE = 32 << 20,
-    LAUNCH_COUNTERS = 16384,
+    LAUNCH_COUNTERS = 16383,
+    // One more, which a kernel may use before its dependency_wait(). So it must be zero again
+    // before that kernel lets the next one start.
+    LAUNCH_EARLY_COUNTER = LAUNCH_COUNTERS,
     LAUNCH_MAX_BATCH = 32768, // so that a grid's size fits an int; callers loop over more
 };
 
@@ -27,7 +30,7 @@ typedef unsigned launch_status; // a cudaError_t
 struct launch_context {
     struct CUstream_st *stream;
     uint64_t workspace; // LAUNCH_WORKSPACE_SIZE bytes, undefined between launches
-    uint64_t counters;  // LAUNCH_COUNTERS words of 32 bits, zero between launches
+    uint64_t counters;  // words of 32 bits, zero between launches
     unsigned processors;
     // A kernel's blocks may start while the one before it ends, which hides the gap between them.
     // So each must call dependency_wait() before it touches global memory.

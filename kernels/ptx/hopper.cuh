@@ -99,6 +99,12 @@ __device__ inline void warpgroup_sync(unsigned warpgroup)
     asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
+// The same for a warp that need not wait for the others.
+__device__ inline void warpgroup_arrive(unsigned warpgroup)
+{
+    asm volatile("bar.arrive %0, 128;" ::"r"(warpgroup + 1) : "memory");
+}
+
 // One of two warpgroups waits for the other's signal to it. These use warpgroup_sync's barriers.
 __device__ inline void pair_wait(unsigned warpgroup)
 {

@@ -27,14 +27,16 @@ constexpr unsigned register_shares(tma_tile tile, Mode mode)
 }
 
 template <unsigned TileIndex, Mode Kind>
-__device__ void store(const Work &work, uint32_t shared, unsigned rank)
+__device__ void store(const Work &work, uint32_t shared, unsigned rank, unsigned first_claim)
 {
     bool has_copies = Kind == FED;
+    unsigned patch = uniform(first_claim);
     Staging<TileIndex, Kind>(work, shared).run_storer(rank, [&](auto is_wanted) {
-        if (has_copies && feeder_copy(work, is_wanted)) {
+        if (has_copies && feeder_copy(work, patch, is_wanted)) {
             has_copies = false;
-            feeder_leave(work);
+            warpgroup_arrive(feeding_warpgroup<TileIndex>);
         }
+        patch = no_patch;
     });
 }
 
@@ -49,6 +51,9 @@ __launch_bounds__(threads_of(tma_tile_at(TileIndex)),
     extern __shared__ __align__(TMA_PANEL_ALIGNMENT) char shared[];
     uint32_t address = uniform(shared_address(shared));
 
+    unsigned first_claim = 0;
+    if (Kind == FED && threadIdx.x / 32 >= consumer_warps + producer_warps<FED>)
+        first_claim = feeder_claim(work);
     if (unsigned turn = threadIdx.x / 32 - 1; Kind == FED && turn < storer_warps<FED>)
         feeder_prefetch(work, turn * gridDim.x + blockIdx.x);
     if (threadIdx.x == 0) {
@@ -64,10 +69,11 @@ __launch_bounds__(threads_of(tma_tile_at(TileIndex)),
     else
         __syncthreads();
 
-    if constexpr (Kind == FED || Kind == SLICED)
+    if constexpr (Kind == SLICED) {
         dependency_wait(false);
-    if (Kind == SLICED && !grid_guard_holds(work.product.guard))
-        return;
+        if (!grid_guard_holds(work.product.guard))
+            return;
+    }
 
     // The last warpgroup gives up the registers that the sums need, but a patch needs many too.
     constexpr unsigned fewer = Kind == FED ? (consumers == 2 ? 120 : 128) : 56;
@@ -80,7 +86,7 @@ __launch_bounds__(threads_of(tma_tile_at(TileIndex)),
         if (rank < producer_warps<Kind>)
             produce<TileIndex, Kind>(work, address, rank);
         else if constexpr (Kind != SELECTING)
-            store<TileIndex, Kind>(work, address, rank - producer_warps<Kind>);
+            store<TileIndex, Kind>(work, address, rank - producer_warps<Kind>, first_claim);
     } else {
         if constexpr (consumers > 1 && more > fewer)
             registers_grow<more>();

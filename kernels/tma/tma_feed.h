@@ -14,7 +14,7 @@ enum {
     TMA_PATCH_GAP = 8,    // from one to the next: lines that lie so far apart are misaligned alike
     TMA_CELL_PATCHES = TMA_CELL / TMA_PATCH_LINES,
     TMA_MAX_FED_PITCH = 1 << 23, // offsets within a patch have 32 bits
-    TMA_MAX_CELLS = LAUNCH_COUNTERS - 2,
+    TMA_MAX_CELLS = LAUNCH_COUNTERS - 1,
 };
 
 // Counts of cells. A strip is the cells of TMA_CELL rows of an input, along all of k.

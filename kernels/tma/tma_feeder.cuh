@@ -4,9 +4,9 @@
 
 #include "tma_ring.cuh"
 
-// Where the counters are: of patches claimed, of warps that need the counters no more, of each
+// Where the counters are: of patches claimed, of blocks that need the counters no more, of each
 // cell.
-constexpr unsigned claimed_counter = 0, left_counter = 1, first_cell_counter = 2;
+constexpr unsigned claimed_counter = LAUNCH_EARLY_COUNTER, left_counter = 0, first_cell_counter = 1;
 
 __device__ inline uint32_t *cell_counter(const Work &work, tma_cell cell)
 {
@@ -52,9 +52,13 @@ struct PatchPlace {
 class Patch : PatchPlace
 {
   public:
-    __device__ Patch(const Work &work, tma_cell cell, unsigned index)
+    __device__ Patch(const Work &work, tma_cell cell, unsigned index, bool is_first)
         : PatchPlace(work, cell, index), lane(lane_anew())
     {
+        if (is_first) { // its place is found while the stream's last kernel ends
+            asm volatile("" ::"l"(source), "l"(target), "r"(lines), "r"(shift), "r"(int(spills)));
+            dependency_wait(false);
+        }
         last = global_load_once_if(spills && int(lane) < min(lines, TMA_PATCH_LINES),
                                    source + (lane * pitch + 2 * TMA_CELL));
 #pragma unroll
@@ -105,8 +109,7 @@ class Patch : PatchPlace
     unsigned lane;
 };
 
-// Brings a patch to the L2. The warp that claims it first has to wait for the stream's last kernel,
-// and then for its claim.
+// Brings a patch to the L2. The warp that claims it first has to wait for the stream's last kernel.
 __device__ inline void feeder_prefetch(const Work &work, unsigned number)
 {
     if (number >= unsigned(tma_feed_cells(work.feed)) * TMA_CELL_PATCHES)
@@ -122,24 +125,32 @@ __device__ inline void feeder_prefetch(const Work &work, unsigned number)
         global_prefetch(own + offset);
 }
 
-// Copies patches until none is left, which it returns, or until the warp `is_wanted` elsewhere.
-// The claim on the next patch overlaps with this one's loads. The announcement cannot: its fence
-// would wait for those loads too, and every tile with it.
-template <typename Test>
-__device__ bool feeder_copy(const Work &work, Test is_wanted)
+constexpr unsigned no_patch = UINT32_MAX;
+
+// The number of a patch, in the first lane. The compiler would share an atomicAdd among the lanes,
+// and so wait for its result at once.
+__device__ inline unsigned feeder_claim(const Work &work)
 {
-    // The compiler would share an atomicAdd among the lanes, and so wait for its result at once.
-    auto claim = [&] {
-        return threadIdx.x % 32 ? 0 : atomicInc(work.counters + claimed_counter, UINT32_MAX - 1);
-    };
+    return threadIdx.x % 32 ? 0 : atomicInc(work.counters + claimed_counter, UINT32_MAX - 1);
+}
+
+// Copies patches, first the one that the warp has claimed, if any, until none is left, which it
+// returns, or until the warp `is_wanted` elsewhere. The claim on the next patch overlaps with this
+// one's loads. The announcement cannot: its fence would wait for those loads too, and every tile
+// with it.
+template <typename Test>
+__device__ bool feeder_copy(const Work &work, unsigned number, Test is_wanted)
+{
     unsigned end = unsigned(tma_feed_cells(work.feed)) * TMA_CELL_PATCHES;
     bool goes_on = true;
+    if (number == no_patch)
+        number = uniform(feeder_claim(work));
 #pragma unroll 1
-    for (unsigned number = uniform(claim()); number < end;) {
+    for (bool is_first = true; number < end; is_first = false) {
         tma_cell cell = tma_cell_at(work.feed, number / TMA_CELL_PATCHES);
-        Patch patch(work, cell, number % TMA_CELL_PATCHES);
+        Patch patch(work, cell, number % TMA_CELL_PATCHES, is_first);
         goes_on = !is_wanted();
-        unsigned next = goes_on ? claim() : end;
+        unsigned next = goes_on ? feeder_claim(work) : end;
         patch.store();
         warp_release(cell_counter(work, cell));
         number = uniform(next);
@@ -147,18 +158,26 @@ __device__ bool feeder_copy(const Work &work, Test is_wanted)
     return goes_on;
 }
 
-// Each storer and producer calls this when it is done with the counters. The last of all clears
-// them.
-__device__ inline void feeder_leave(const Work &work)
+// Of the last warpgroup, whose storers arrive when no patch is left.
+template <unsigned TileIndex>
+constexpr unsigned feeding_warpgroup = tma_tile_at(TileIndex).m / warpgroup_rows;
+
+// For the producer, when it is done with the counters. The last of all clears them.
+template <unsigned TileIndex>
+__device__ void feeder_leave(const Work &work)
 {
     unsigned lane = threadIdx.x % 32;
-    __syncwarp();
+    warpgroup_sync(feeding_warpgroup<TileIndex>);
     unsigned before = uniform(lane == 0 ? arrive_acquire_release(work.counters + left_counter) : 0);
-    if (before + 1 < gridDim.x * (storer_warps<FED> + producer_warps<FED>))
+    if (before + 1 < gridDim.x)
         return;
     __syncwarp();
     for (unsigned i = lane; i < first_cell_counter + unsigned(tma_feed_cells(work.feed)); i += 32)
         work.counters[i] = 0;
+    if (lane == 0)
+        work.counters[claimed_counter] = 0;
+    __threadfence();
+    __syncwarp();
 }
 
 // A producer's watch on the cells of one tile. The tile lies in at most two strips of each input,

@@ -85,7 +85,7 @@ __device__ void produce(const Work &work, uint32_t shared, unsigned turn)
         }
         step -= work.schedule.steps;
     }
-    dependency_wait(); // only now: blocks that waited on idle SMs all along would slow this kernel
     if constexpr (Kind == FED)
-        feeder_leave(work);
+        feeder_leave<TileIndex>(work);
+    dependency_wait(); // only now: blocks that waited on idle SMs all along would slow this kernel
 }

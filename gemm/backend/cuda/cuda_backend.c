@@ -18,7 +18,7 @@
 
 enum {
     MIN_CAPABILITY = 80,
-    COUNTERS_SIZE = LAUNCH_COUNTERS * sizeof(uint32_t),
+    COUNTERS_SIZE = (LAUNCH_EARLY_COUNTER + 1) * sizeof(uint32_t),
 };
 
 // A driver that is there but broken or too old is an error, not a missing device.
