@@ -117,15 +117,11 @@ static int compare_times(const void *one, const void *other)
     return (difference > 0) - (difference < 0);
 }
 
-// Jobs are launched one by one, which takes the host and the device longer than a graph's nodes do.
-static bool time_launching(const struct timer *timer, const struct command_time *command,
-                           uint64_t scratch, double *microseconds)
+static bool launch_as_jobs(const struct timer *timer, const struct command_multiply *step,
+                           uint64_t scratch, unsigned count)
 {
-    const struct command_multiply *step = &command->multiply;
-    if (command->lap.launches < LEAST_BOUND_LAUNCHES)
-        return true;
-    uint64_t *word = (uint64_t *)timer->board->sample, start = spin_clock_ns();
-    for (unsigned i = 0; i < STREAMED_LAUNCHES; i++) {
+    uint64_t *word = (uint64_t *)timer->board->sample;
+    for (unsigned i = 0; i < count; i++) {
         gemmd_route route;
         if (!backend_multiply(timer->backend, timer->stream, &step->product, &step->plan, scratch,
                               &route, timer->error) ||
@@ -133,7 +129,19 @@ static bool time_launching(const struct timer *timer, const struct command_time 
              !backend_signal(timer->backend, timer->stream, word, i, timer->error)))
             return false;
     }
-    bool finished = backend_finish(timer->backend, timer->stream, timer->error);
+    return backend_finish(timer->backend, timer->stream, timer->error);
+}
+
+// Jobs are launched one by one, which takes the host and the device longer than a burst's nodes do.
+static bool time_launching(const struct timer *timer, const struct command_time *command,
+                           uint64_t scratch, double *microseconds)
+{
+    if (command->lap.launches < LEAST_BOUND_LAUNCHES)
+        return true;
+    if (!launch_as_jobs(timer, &command->multiply, scratch, BACKEND_REPEATS + 1))
+        return false;
+    uint64_t start = spin_clock_ns();
+    bool finished = launch_as_jobs(timer, &command->multiply, scratch, STREAMED_LAUNCHES);
     *microseconds = (double)(spin_clock_ns() - start) / 1000 / STREAMED_LAUNCHES;
     return finished;
 }

@@ -18,6 +18,7 @@ enum {
     BACKEND_STREAMS = 13,
     BACKEND_BULK_STREAMS = 5,  // the first ones; the device prefers the work of the others
     BACKEND_SOLVER_STREAM = 2, // see solver.h
+    BACKEND_REPEATS = 32,      // of the very same multiply, after which it may be cheaper to launch
 };
 
 struct backend;

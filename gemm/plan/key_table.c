@@ -52,7 +52,7 @@ static inline uint64_t mix(uint64_t hash, const void *words, size_t size)
 // Most operands are absent.
 static unsigned set_of(const struct product_key *key)
 {
-    uint64_t hash = mix(0, &key->options, sizeof key->options);
+    uint64_t hash = mix(key->variant, &key->options, sizeof key->options);
     for (unsigned i = 0; i < OPERAND_COUNT; i++) {
         if (key->operands[i].form != 0)
             hash = mix(hash + i, &key->operands[i], sizeof *key->operands);
@@ -60,10 +60,12 @@ static unsigned set_of(const struct product_key *key)
     return (unsigned)(hash >> 48) % KEY_TABLE_SETS;
 }
 
-bool key_table_find(struct key_table *table, const struct product *product, unsigned *place)
+bool key_table_find_variant(struct key_table *table, const struct product *product,
+                            const void *variant, size_t size, unsigned *place)
 {
     struct product_key key;
     make_key(&key, product);
+    key.variant = mix(0, variant, size);
     unsigned first = set_of(&key) * KEY_TABLE_WAYS;
     bool found = false;
     *place = first;
@@ -77,6 +79,11 @@ bool key_table_find(struct key_table *table, const struct product *product, unsi
         table->keys[*place] = key;
     table->last_use[*place] = ++table->uses;
     return found;
+}
+
+bool key_table_find(struct key_table *table, const struct product *product, unsigned *place)
+{
+    return key_table_find_variant(table, product, NULL, 0, place);
 }
 
 void key_table_forget(struct key_table *table, unsigned place)

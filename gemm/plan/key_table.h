@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "vocabulary/product.h"
@@ -21,6 +22,7 @@ struct product_key {
         uint64_t shape[3], strides[3];
     } operands[OPERAND_COUNT];
     struct product_options options;
+    uint64_t variant;
 };
 
 struct key_table {
@@ -32,4 +34,8 @@ struct key_table {
 // Gives the product's place. If it had none, it takes the least recently used of its set, and the
 // result is false: the value there is another product's.
 bool key_table_find(struct key_table *table, const struct product *product, unsigned *place);
+// The same where a product can have several places, which the caller's own bytes tell apart. They
+// are whole words, and only their hash is kept.
+bool key_table_find_variant(struct key_table *table, const struct product *product,
+                            const void *variant, size_t size, unsigned *place);
 void key_table_forget(struct key_table *table, unsigned place);

@@ -105,3 +105,44 @@ Test(streams, operands_may_lie_in_pinned_host_memory)
     }
     fixture_close(&fixture);
 }
+
+// With new values each time, at the same addresses.
+static void repeat(struct fixture *fixture, struct trial trial, unsigned times)
+{
+    struct plan plan;
+    cr_assert(fixture_plan(fixture, &trial, GEMMD_ROUTE_CUBLASLT, &plan) ||
+              fixture_plan(fixture, &trial, GEMMD_ROUTE_AUTO, &plan));
+    for (trial.seed = 0; trial.seed < times; trial.seed++) {
+        struct trial_data data = trial_data_make(&trial);
+        cr_assert(fixture_run(fixture, &data, &plan), "the product's run %ju",
+                  (uintmax_t)trial.seed);
+        cr_assert_not(fixture->was_declined);
+        trial_data_free(&data);
+    }
+}
+
+// A GPU comes to replay such a product from a graph, which holds its arguments.
+Test(streams, a_repeated_product_follows_its_values_and_its_arguments)
+{
+    struct fixture fixture = fixture_open();
+    struct trial trials[] = {
+        trial_make("aligned", GEMMD_BF16, 1, 64, 128, 256, "nt"),
+        trial_make("split", GEMMD_F16, 1, 16, 64, 4096, "nt"),
+        trial_make("copied", GEMMD_I8, 1, 45, 67, 89, "nn"),
+    };
+    for (size_t i = 0; i < sizeof trials / sizeof *trials; i++) {
+        struct trial trial = trials[i];
+        trial.product.options.alpha.real = 2;
+        trial_add_c(&trial, 2, GEMMD_DTYPE_NONE, VIEW_ROW_MAJOR);
+        repeat(&fixture, trial, BACKEND_REPEATS + 3);
+
+        struct trial others[] = {trial, trial, trial};
+        others[0].product.options.alpha.real = 3;
+        others[1].product.options.beta.real = 3;
+        others[2].product.b.start += VIEW_MAX_ALIGNMENT;
+        for (size_t j = 0; j < sizeof others / sizeof *others; j++)
+            repeat(&fixture, others[j], 1);
+        repeat(&fixture, trial, 1);
+    }
+    fixture_close(&fixture);
+}

@@ -295,6 +295,21 @@ Test(plan, a_key_holds_each_alignment_and_no_address)
     cr_expect_not(key_table_find(&table, &product, &place));
 }
 
+Test(plan, variants_of_a_key_have_places_of_their_own)
+{
+    static struct key_table table;
+    struct trial trial = trial_make("plan", GEMMD_F16, 1, 128, 128, 128, "nt");
+    struct product product = product_of(&trial);
+    unsigned places[100], place;
+    for (uint64_t i = 0; i < 100; i++)
+        cr_expect_not(
+            key_table_find_variant(&table, &product, &(uint64_t){i << 21}, sizeof i, &places[i]));
+    for (uint64_t i = 0; i < 100; i++) {
+        cr_expect(key_table_find_variant(&table, &product, &(uint64_t){i << 21}, sizeof i, &place));
+        cr_expect_eq(place, places[i]);
+    }
+}
+
 Test(plan, a_card_with_less_shared_memory_gets_tiles_of_every_height)
 {
     struct product product = packed(GEMMD_BF16, 511, 511, 511, "nt");

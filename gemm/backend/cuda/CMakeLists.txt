@@ -8,6 +8,7 @@ gemmd_folder(gemm_cuda SHARED
   cuda_memory.c
   cuda_multiply.c
   cuda_packed.c
+  cuda_replay.c
   cuda_select.c
   cuda_solver.c
   cuda_solver_polar.c

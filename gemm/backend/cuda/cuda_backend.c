@@ -132,7 +132,8 @@ static bool load_kernels(const struct device_traits *traits, struct error *error
 static bool open_library(struct backend *backend, struct error *error)
 {
     backend->library = cuda_library_open(&backend->traits, error);
-    if (!backend->library)
+    backend->replays = backend->library ? cuda_replay_open(error) : NULL;
+    if (!backend->replays)
         return false;
     // The warm-up's operands lie in another stream's workspace, which is idle.
     cuda_library_warm(backend->library, &backend->streams[0], backend->streams[1].workspace);
@@ -157,6 +158,7 @@ struct backend *backend_open(unsigned ordinal, struct error *error)
         return NULL;
     }
     backend->ordinal = (int)ordinal;
+    pthread_mutex_init(&backend->recording, NULL);
     if (cuda_driver_load(&backend->driver, error) && read_traits(backend, error) &&
         create_streams(backend, error) && load_kernels(&backend->traits, error) &&
         open_library(backend, error) && read_free_memory(backend, error))
@@ -170,6 +172,7 @@ void backend_close(struct backend *backend)
     if (!backend)
         return;
     cudaDeviceSynchronize();
+    cuda_replay_close(backend->replays);
     cuda_library_close(backend->library);
     for (unsigned i = 0; i < BACKEND_STREAMS && backend->streams[i].stream; i++)
         cudaStreamDestroy(backend->streams[i].stream);

@@ -1,4 +1,5 @@
-// backend_multiply: a plan carried out, step by step.
+#include "cuda_multiply.h"
+
 #include "cuda_copy.h"
 #include "cuda_packed.h"
 #include "cuda_select.h"
@@ -11,6 +12,11 @@
 #include "split/split.h"
 #include "tma/tma.h"
 #include "vocabulary/dtype.h"
+
+enum {
+    // A shorter plan of the library's is up to a tenth slower if its copies start early.
+    LEAST_EARLY_MICROSECONDS = 10,
+};
 
 struct runner {
     struct backend *backend;
@@ -166,13 +172,15 @@ static bool run_or_fall_back(const struct runner *runner, const struct product *
            run_plan(runner, &forced, &fallback, scratch);
 }
 
-bool backend_multiply(struct backend *backend, unsigned stream, const struct product *product,
-                      const struct plan *plan, uint64_t scratch, gemmd_route *route,
-                      struct error *error)
+bool cuda_multiply(const struct cuda_work *work, gemmd_route *route, struct error *error)
 {
-    struct launch_context context = backend->streams[stream];
+    const struct product *product = work->product;
+    const struct plan *plan = work->plan;
+    struct launch_context context = work->backend->streams[work->stream];
     context.is_for_library = plan->route == GEMMD_ROUTE_REPACK_CUBLASLT;
-    struct runner runner = {backend, &context, error};
+    if (context.is_for_library && plan->microseconds < LEAST_EARLY_MICROSECONDS)
+        context.starts_early = false;
+    struct runner runner = {work->backend, &context, error};
     *route = plan->route;
     if (view_is_empty(&product->d))
         return true;
@@ -185,8 +193,28 @@ bool backend_multiply(struct backend *backend, unsigned stream, const struct pro
                 view_batches(&product->operands[operand], first,
                              left < LAUNCH_MAX_BATCH ? left : LAUNCH_MAX_BATCH);
         part.packed_offset += part.b.start - product->b.start;
-        if (!run_or_fall_back(&runner, &part, plan, scratch, route))
+        if (!run_or_fall_back(&runner, &part, plan, work->scratch, route))
             return false;
     }
     return true;
+}
+
+bool cuda_multiply_record(const struct cuda_work *work, unsigned times, cudaGraphExec_t *graph,
+                          struct error *error)
+{
+    const char *action = "record launches";
+    cudaStream_t queue = cuda_backend_stream(work->backend, work->stream);
+    if (!cuda_check(cudaStreamBeginCapture(queue, cudaStreamCaptureModeRelaxed), action, error))
+        return false;
+    bool is_sound = true;
+    gemmd_route route;
+    for (unsigned i = 0; is_sound && i < times; i++)
+        is_sound = cuda_multiply(work, &route, error);
+    cudaGraph_t recorded = NULL;
+    cudaError_t status = cudaStreamEndCapture(queue, &recorded);
+    if (is_sound && status == cudaSuccess)
+        status = cudaGraphInstantiate(graph, recorded, 0);
+    if (recorded)
+        cudaGraphDestroy(recorded);
+    return is_sound && cuda_check(status, action, error);
 }

@@ -85,8 +85,12 @@ struct solver *solver_open(struct backend *backend, struct error *error)
         return NULL;
     }
     solver->stream = cuda_backend_stream(backend, BACKEND_SOLVER_STREAM);
-    if (cuda_check(cudaSetDevice(backend->ordinal), "reach the device", error) &&
-        load(solver, error))
+    solver->recording = &backend->recording;
+    pthread_mutex_lock(solver->recording);
+    bool is_open = cuda_check(cudaSetDevice(backend->ordinal), "reach the device", error) &&
+                   load(solver, error);
+    pthread_mutex_unlock(solver->recording);
+    if (is_open)
         return solver;
     solver_close(solver);
     return NULL;
@@ -357,7 +361,9 @@ bool solver_run(struct solver *solver, const struct solver_step *step, int32_t *
                 struct error *error)
 {
     *info = 0;
+    pthread_mutex_lock(solver->recording);
     bool ran = run_with_enough_sides(solver, step, info, error);
+    pthread_mutex_unlock(solver->recording);
     // After a failure too, since the workspace goes to someone else next.
     return finish(solver, error) && ran;
 }

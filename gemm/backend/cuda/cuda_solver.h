@@ -3,6 +3,7 @@
 
 #include <cublas_v2.h>
 #include <cusolverDn.h>
+#include <pthread.h>
 
 #include "backend/solver.h"
 
@@ -11,7 +12,8 @@ struct solver {
     cublasHandle_t blas;
     cusolverDnHandle_t lapack;
     cudaStream_t stream;
-    int *info; // on the device
+    int *info;                  // on the device
+    pthread_mutex_t *recording; // the back end's
 };
 
 #define NAMED(library, name) ((__typeof__(name) *)cuda_solver_find(library, #name))

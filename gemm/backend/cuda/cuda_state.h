@@ -2,9 +2,12 @@
 // it.
 #pragma once
 
+#include <pthread.h>
+
 #include "cuda_backend.h"
 #include "cuda_driver.h"
 #include "cuda_library.h"
+#include "cuda_replay.h"
 #include "kernels/launch.h"
 
 struct backend {
@@ -12,6 +15,9 @@ struct backend {
     struct device_traits traits;
     struct cuda_driver driver;
     struct cuda_library *library;
+    struct cuda_replays *replays;
+    // A solve holds it too: cuSOLVER may wait for the whole device, which fails during a recording.
+    pthread_mutex_t recording;
     void *workspaces; // one allocation, of which each stream has a part
     struct launch_context streams[BACKEND_STREAMS];
 };

@@ -1,13 +1,10 @@
 // backend_time. The host takes longer to launch a short product than the device to run it, so a
 // burst of launches is made a graph.
+#include "cuda_multiply.h"
 #include "cuda_state.h"
 
 struct burst {
-    struct backend *backend;
-    unsigned stream;
-    struct product product;
-    const struct plan *plan;
-    uint64_t scratch;
+    struct cuda_work work;
     cudaGraphExec_t graph; // NULL for a single launch
     struct error *error;
 };
@@ -15,26 +12,7 @@ struct burst {
 static bool multiply(const struct burst *burst)
 {
     gemmd_route route;
-    return backend_multiply(burst->backend, burst->stream, &burst->product, burst->plan,
-                            burst->scratch, &route, burst->error);
-}
-
-static bool capture(struct burst *burst, cudaStream_t queue, unsigned launches)
-{
-    const char *action = "record a burst of launches";
-    if (!cuda_check(cudaStreamBeginCapture(queue, cudaStreamCaptureModeRelaxed), action,
-                    burst->error))
-        return false;
-    bool is_sound = true;
-    for (unsigned i = 0; is_sound && i < launches; i++)
-        is_sound = multiply(burst);
-    cudaGraph_t graph = NULL;
-    cudaError_t status = cudaStreamEndCapture(queue, &graph);
-    if (is_sound && status == cudaSuccess)
-        status = cudaGraphInstantiate(&burst->graph, graph, 0);
-    if (graph)
-        cudaGraphDestroy(graph);
-    return is_sound && cuda_check(status, action, burst->error);
+    return cuda_multiply(&burst->work, &route, burst->error);
 }
 
 static bool run(const struct burst *burst, cudaStream_t queue)
@@ -73,12 +51,14 @@ bool backend_time(struct backend *backend, unsigned stream, const struct product
                   const struct plan *plan, uint64_t scratch, const struct lap *lap,
                   double microseconds[], struct error *error)
 {
-    struct burst burst = {backend, stream, *product, plan, scratch, NULL, error};
-    burst.product.options.route = plan->route; // so that no other kernel stands in
+    struct product forced = *product;
+    forced.options.route = plan->route; // so that no other kernel stands in
+    struct burst burst = {{backend, stream, &forced, plan, scratch}, NULL, error};
     cudaStream_t queue = cuda_backend_stream(backend, stream);
     // A first launch loads the library's kernel, or is refused.
     bool is_timed =
-        (lap->launches == 1 || (multiply(&burst) && capture(&burst, queue, lap->launches))) &&
+        (lap->launches == 1 || (multiply(&burst) && cuda_multiply_record(&burst.work, lap->launches,
+                                                                         &burst.graph, error))) &&
         time_bursts(&burst, queue, lap->bursts, microseconds);
     if (burst.graph)
         cudaGraphExecDestroy(burst.graph);

@@ -1,0 +1,139 @@
+// backend_multiply. The host takes longer to call cuBLASLt than the device to run a short product.
+// So one that comes again and again, with the very same arguments, becomes a graph: one launch, and
+// a cheaper one. A graph holds addresses and no data, so it stays right whatever is put there.
+#include "cuda_replay.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda_multiply.h"
+#include "cuda_state.h"
+#include "plan/key_table.h"
+
+enum {
+    // A longer plan hides its launches.
+    LIBRARY_MICROSECONDS = 16,
+    STEP_MICROSECONDS = 4,
+};
+
+// All that the launches depend on, beside the product's key. It is compared as bytes.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+struct arguments {
+    uint64_t starts[OPERAND_COUNT], scratch, first_column;
+    struct scalar alpha, beta;
+    struct step steps[PLAN_MAX_STEPS];
+    unsigned step_count, alignment, algorithm, stream;
+};
+#pragma GCC diagnostic pop
+
+struct replay {
+    struct arguments arguments;
+    unsigned repeats;
+    cudaGraphExec_t graph; // NULL until it has repeated enough
+};
+
+struct cuda_replays {
+    struct key_table table;
+    struct replay all[KEY_TABLE_SIZE];
+};
+
+static bool is_worth_replaying(const struct cuda_work *work)
+{
+    const struct plan *plan = work->plan;
+    enum cudaStreamCaptureStatus capture;
+    return route_without_repack(plan->route) == GEMMD_ROUTE_CUBLASLT &&
+           plan->microseconds < LIBRARY_MICROSECONDS + STEP_MICROSECONDS * plan->step_count &&
+           !view_is_empty(&work->product->d) &&
+           !cudaStreamIsCapturing(cuda_backend_stream(work->backend, work->stream), &capture) &&
+           capture == cudaStreamCaptureStatusNone;
+}
+
+static struct arguments arguments_of(const struct cuda_work *work)
+{
+    const struct product *product = work->product;
+    struct arguments arguments = {
+        .scratch = work->plan->scratch_size > 0 ? work->scratch : 0,
+        .first_column = product->first_column,
+        .alpha = product->options.alpha,
+        .beta = product->options.beta,
+        .step_count = work->plan->step_count,
+        .alignment = work->plan->alignment,
+        .algorithm = work->plan->algorithm,
+        .stream = work->stream,
+    };
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+        arguments.starts[operand] = product->operands[operand].start;
+    memcpy(arguments.steps, work->plan->steps, work->plan->step_count * sizeof *arguments.steps);
+    return arguments;
+}
+
+// The driver keeps a graph until its launches have ended.
+static void forget(struct replay *replay)
+{
+    if (replay->graph)
+        cudaGraphExecDestroy(replay->graph);
+    *replay = (struct replay){0};
+}
+
+static struct replay *find(const struct cuda_work *work)
+{
+    struct cuda_replays *replays = work->backend->replays;
+    struct arguments arguments = arguments_of(work);
+    unsigned place;
+    bool is_known = key_table_find_variant(&replays->table, work->product, &arguments,
+                                           sizeof arguments, &place);
+    struct replay *replay = &replays->all[place];
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): -0 is not 0 here
+    if (!is_known || memcmp(&replay->arguments, &arguments, sizeof arguments) != 0) {
+        forget(replay);
+        replay->arguments = arguments;
+    }
+    return replay;
+}
+
+// Without a graph the product only goes on as before, so a failure is nobody's concern.
+static void note_repeat(struct replay *replay, const struct cuda_work *work)
+{
+    pthread_mutex_t *lock = &work->backend->recording;
+    if (++replay->repeats % BACKEND_REPEATS != 0 || pthread_mutex_trylock(lock) != 0)
+        return;
+    cudaGraphExec_t graph;
+    if (cuda_multiply_record(work, 1, &graph, &(struct error){0}))
+        replay->graph = graph;
+    cudaGetLastError();
+    pthread_mutex_unlock(lock);
+}
+
+bool backend_multiply(struct backend *backend, unsigned stream, const struct product *product,
+                      const struct plan *plan, uint64_t scratch, gemmd_route *route,
+                      struct error *error)
+{
+    const struct cuda_work work = {backend, stream, product, plan, scratch};
+    struct replay *replay = is_worth_replaying(&work) ? find(&work) : NULL;
+    if (replay && replay->graph) {
+        *route = plan->route;
+        return cuda_check(cudaGraphLaunch(replay->graph, cuda_backend_stream(backend, stream)),
+                          "replay a product", error);
+    }
+    if (!cuda_multiply(&work, route, error))
+        return false;
+    if (replay && *route == plan->route)
+        note_repeat(replay, &work);
+    return true;
+}
+
+struct cuda_replays *cuda_replay_open(struct error *error)
+{
+    struct cuda_replays *replays = calloc(1, sizeof *replays);
+    if (!replays)
+        error_from_errno(error, "cannot make a table of graphs");
+    return replays;
+}
+
+void cuda_replay_close(struct cuda_replays *replays)
+{
+    for (unsigned place = 0; replays && place < KEY_TABLE_SIZE; place++)
+        forget(&replays->all[place]);
+    free(replays);
+}

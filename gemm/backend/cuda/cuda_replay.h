@@ -1,0 +1,7 @@
+// The graphs from which backend_multiply replays short products of the library's.
+#pragma once
+
+#include "vocabulary/error.h"
+
+struct cuda_replays *cuda_replay_open(struct error *error);
+void cuda_replay_close(struct cuda_replays *replays); // NULL is allowed
