@@ -30,10 +30,10 @@ typedef unsigned launch_status; // a cudaError_t
 struct launch_context {
     struct CUstream_st *stream;
     uint64_t workspace; // LAUNCH_WORKSPACE_SIZE bytes, undefined between launches
-    uint64_t counters;  // words of 32 bits, zero between launches
+    uint64_t counters;  // 32-bit words up to LAUNCH_EARLY_COUNTER, zero between launches
     unsigned processors;
     // A kernel's blocks may start while the one before it ends, which hides the gap between them.
-    // So each must call dependency_wait() before it touches global memory.
+    // So each must call dependency_wait() before it touches global memory, but for that counter.
     bool starts_early;
     bool is_for_library; // cuBLASLt is slower after a copy that lets it start early
 };

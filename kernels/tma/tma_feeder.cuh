@@ -55,7 +55,7 @@ class Patch : PatchPlace
     __device__ Patch(const Work &work, tma_cell cell, unsigned index, bool is_first)
         : PatchPlace(work, cell, index), lane(lane_anew())
     {
-        if (is_first) { // its place is found while the stream's last kernel ends
+        if (is_first) { // so a warp finds its very first place while the last kernel ends
             asm volatile("" ::"l"(source), "l"(target), "r"(lines), "r"(shift), "r"(int(spills)));
             dependency_wait(false);
         }

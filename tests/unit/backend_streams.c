@@ -3,10 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plan/plan_candidates.h"
 #include "support/fixture.h"
 
 enum {
     JOBS = 4 * BACKEND_STREAMS,
+    SKINNY = 8,  // rows
     REPEATS = 3, // so that the streams overlap however slowly the host queues
 };
 
@@ -38,15 +40,40 @@ static void finish_all(struct fixture *fixture)
     }
 }
 
-static void run_together(struct fixture *fixture, struct trial trials[JOBS], bool on_host)
+static void feed_if_possible(const struct fixture *fixture, struct job *job, unsigned choice)
+{
+    struct plan_candidates candidates;
+    size_t fed[PLAN_MAX_CANDIDATES], count = 0;
+    plan_candidates_list(&candidates, &job->data.product, fixture->device);
+    for (size_t i = 0; i < candidates.count; i++) {
+        if (candidates.plans[i].steps[0].kind == STEP_FEED)
+            fed[count++] = i;
+    }
+    if (count > 0)
+        job->plan = candidates.plans[fed[choice % count]];
+}
+
+enum manner {
+    AS_PLANNED,
+    ON_HOST,
+    FEEDING,
+};
+
+// Gives the number of plans that fed.
+static unsigned run_together(struct fixture *fixture, struct trial trials[JOBS], enum manner manner)
 {
     struct job *jobs = calloc(JOBS, sizeof *jobs);
     if (!jobs)
         abort();
     uint64_t size = 0;
+    unsigned fed = 0;
+    bool on_host = manner == ON_HOST;
     for (unsigned i = 0; i < JOBS; i++) {
         cr_assert(fixture_plan(fixture, &trials[i], GEMMD_ROUTE_AUTO, &jobs[i].plan));
         jobs[i].data = trial_data_make(&trials[i]);
+        if (manner == FEEDING && trials[i].product.d.rows > SKINNY)
+            feed_if_possible(fixture, &jobs[i], i);
+        fed += jobs[i].plan.steps[0].kind == STEP_FEED;
         jobs[i].offset = size;
         size += jobs[i].data.size + jobs[i].plan.scratch_size;
     }
@@ -78,6 +105,7 @@ static void run_together(struct fixture *fixture, struct trial trials[JOBS], boo
         trial_data_free(&jobs[i].data);
     }
     free(jobs);
+    return fed;
 }
 
 // A long k is split, and the parts of one stream must not meet those of another.
@@ -87,12 +115,31 @@ Test(streams, products_on_all_streams_at_once_are_right)
     struct trial trials[JOBS];
     for (unsigned i = 0; i < JOBS; i++) {
         bool is_skinny = i % 5 != 0;
-        trials[i] = trial_make("concurrent", GEMMD_BF16, 1, is_skinny ? 8 : 520, 136,
+        trials[i] = trial_make("concurrent", GEMMD_BF16, 1, is_skinny ? SKINNY : 520, 136,
                                (is_skinny ? 4096 : 320) + i % 2, i % 3 ? "nt" : "nn");
         trials[i].seed = i;
     }
-    run_together(&fixture, trials, false);
+    run_together(&fixture, trials, AS_PLANNED);
     fixture_close(&fixture);
+}
+
+// Each begins to claim patches while the one before it ends, which may be one that splits k.
+Test(streams, kernels_that_feed_themselves_may_follow_each_other)
+{
+    struct fixture fixture = fixture_open();
+    bool is_hopper = fixture.device->capability == 90;
+    struct trial trials[JOBS];
+    for (unsigned i = 0; is_hopper && i < JOBS; i++) {
+        bool is_skinny = i % 4 == 0;
+        trials[i] = trial_make("fed", GEMMD_BF16, 1, is_skinny ? SKINNY : 601 + 256 * (i % 3), 777,
+                               is_skinny ? 4097 : 515 + 300 * (i % 5), "nt");
+        trials[i].seed = i;
+    }
+    if (is_hopper)
+        cr_expect_eq(run_together(&fixture, trials, FEEDING), JOBS * 3 / 4);
+    fixture_close(&fixture);
+    if (!is_hopper)
+        cr_skip_test("only Hopper feeds");
 }
 
 Test(streams, operands_may_lie_in_pinned_host_memory)
@@ -100,7 +147,7 @@ Test(streams, operands_may_lie_in_pinned_host_memory)
     struct fixture fixture = fixture_open();
     for (uint64_t seed = 0; seed < 4; seed++) {
         struct trial_list list = product_table_random(seed, JOBS, 130);
-        run_together(&fixture, list.trials, true);
+        run_together(&fixture, list.trials, ON_HOST);
         free(list.trials);
     }
     fixture_close(&fixture);
@@ -142,6 +189,8 @@ Test(streams, a_repeated_product_follows_its_values_and_its_arguments)
         others[2].product.b.start += VIEW_MAX_ALIGNMENT;
         for (size_t j = 0; j < sizeof others / sizeof *others; j++)
             repeat(&fixture, others[j], 1);
+        repeat(&fixture, trial, 1);
+        fixture_reserve(&fixture, fixture.slab.size + 1); // new memory, perhaps at the old address
         repeat(&fixture, trial, 1);
     }
     fixture_close(&fixture);

@@ -98,6 +98,8 @@ static bool create_streams(struct backend *backend, struct error *error)
     int low = 0, high = 0;
     cudaError_t status = cudaDeviceGetStreamPriorityRange(&low, &high);
     if (status == cudaSuccess)
+        status = cudaStreamCreateWithFlags(&backend->recorder, cudaStreamNonBlocking);
+    if (status == cudaSuccess)
         status = cudaMalloc(&backend->workspaces, BACKEND_STREAMS * share);
     for (unsigned i = 0; i < BACKEND_STREAMS && status == cudaSuccess; i++) {
         struct launch_context *context = &backend->streams[i];
@@ -176,6 +178,8 @@ void backend_close(struct backend *backend)
     cuda_library_close(backend->library);
     for (unsigned i = 0; i < BACKEND_STREAMS && backend->streams[i].stream; i++)
         cudaStreamDestroy(backend->streams[i].stream);
+    if (backend->recorder)
+        cudaStreamDestroy(backend->recorder);
     cudaFree(backend->workspaces);
     free(backend);
 }

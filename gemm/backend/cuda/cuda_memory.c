@@ -94,6 +94,7 @@ bool backend_slab_map(struct backend *backend, int descriptor, uint64_t size, st
 void backend_slab_unmap(struct backend *backend, const struct slab *slab)
 {
     cudaSetDevice(backend->ordinal);
+    backend->unmaps++;
     backend->driver.unmap(slab->address, slab->size);
     backend->driver.free_addresses(slab->address, slab->size);
 }
@@ -108,5 +109,6 @@ bool backend_pin(struct backend *backend, void *memory, size_t size, struct erro
 void backend_unpin(struct backend *backend, void *memory)
 {
     cudaSetDevice(backend->ordinal);
+    backend->unmaps++;
     cudaHostUnregister(memory);
 }

@@ -172,11 +172,13 @@ static bool run_or_fall_back(const struct runner *runner, const struct product *
            run_plan(runner, &forced, &fallback, scratch);
 }
 
-bool cuda_multiply(const struct cuda_work *work, gemmd_route *route, struct error *error)
+static bool run_on(cudaStream_t queue, const struct cuda_work *work, gemmd_route *route,
+                   struct error *error)
 {
     const struct product *product = work->product;
     const struct plan *plan = work->plan;
     struct launch_context context = work->backend->streams[work->stream];
+    context.stream = queue;
     context.is_for_library = plan->route == GEMMD_ROUTE_REPACK_CUBLASLT;
     if (context.is_for_library && plan->microseconds < LEAST_EARLY_MICROSECONDS)
         context.starts_early = false;
@@ -199,22 +201,35 @@ bool cuda_multiply(const struct cuda_work *work, gemmd_route *route, struct erro
     return true;
 }
 
-bool cuda_multiply_record(const struct cuda_work *work, unsigned times, cudaGraphExec_t *graph,
-                          struct error *error)
+bool cuda_multiply(const struct cuda_work *work, gemmd_route *route, struct error *error)
 {
-    const char *action = "record launches";
-    cudaStream_t queue = cuda_backend_stream(work->backend, work->stream);
-    if (!cuda_check(cudaStreamBeginCapture(queue, cudaStreamCaptureModeRelaxed), action, error))
-        return false;
+    return run_on(cuda_backend_stream(work->backend, work->stream), work, route, error);
+}
+
+static cudaGraphExec_t record(cudaStream_t queue, const struct cuda_work *work, unsigned times)
+{
+    if (cudaStreamBeginCapture(queue, cudaStreamCaptureModeRelaxed) != cudaSuccess)
+        return NULL;
     bool is_sound = true;
     gemmd_route route;
     for (unsigned i = 0; is_sound && i < times; i++)
-        is_sound = cuda_multiply(work, &route, error);
+        is_sound = run_on(queue, work, &route, &(struct error){0}) && route == work->plan->route;
     cudaGraph_t recorded = NULL;
-    cudaError_t status = cudaStreamEndCapture(queue, &recorded);
-    if (is_sound && status == cudaSuccess)
-        status = cudaGraphInstantiate(graph, recorded, 0);
+    cudaGraphExec_t graph = NULL;
+    is_sound = cudaStreamEndCapture(queue, &recorded) == cudaSuccess && is_sound &&
+               cudaGraphInstantiate(&graph, recorded, 0) == cudaSuccess;
     if (recorded)
         cudaGraphDestroy(recorded);
-    return is_sound && cuda_check(status, action, error);
+    return is_sound ? graph : NULL;
+}
+
+cudaGraphExec_t cuda_multiply_record(const struct cuda_work *work, unsigned times)
+{
+    struct backend *backend = work->backend;
+    if (pthread_mutex_trylock(&backend->recording) != 0)
+        return NULL;
+    cudaGraphExec_t graph = record(backend->recorder, work, times);
+    cudaGetLastError(); // a failure must not show in a later launch
+    pthread_mutex_unlock(&backend->recording);
+    return graph;
 }

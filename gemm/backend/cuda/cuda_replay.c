@@ -1,6 +1,6 @@
 // backend_multiply. The host takes longer to call cuBLASLt than the device to run a short product.
 // So one that comes again and again, with the very same arguments, becomes a graph: one launch, and
-// a cheaper one. A graph holds addresses and no data, so it stays right whatever is put there.
+// a cheaper one. A graph holds addresses, and no values of the operands.
 #include "cuda_replay.h"
 
 #include <stdlib.h>
@@ -16,11 +16,13 @@ enum {
     STEP_MICROSECONDS = 4,
 };
 
-// All that the launches depend on, beside the product's key. It is compared as bytes.
+// What the launches depend on, beside the product's key. The rest of a plan of the library's
+// follows from these. It is compared as bytes.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
 struct arguments {
     uint64_t starts[OPERAND_COUNT], scratch, first_column;
+    uint64_t unmaps; // a graph may keep to the memory that was at an address
     struct scalar alpha, beta;
     struct step steps[PLAN_MAX_STEPS];
     unsigned step_count, alignment, algorithm, stream;
@@ -55,6 +57,7 @@ static struct arguments arguments_of(const struct cuda_work *work)
     struct arguments arguments = {
         .scratch = work->plan->scratch_size > 0 ? work->scratch : 0,
         .first_column = product->first_column,
+        .unmaps = work->backend->unmaps,
         .alpha = product->options.alpha,
         .beta = product->options.beta,
         .step_count = work->plan->step_count,
@@ -92,17 +95,14 @@ static struct replay *find(const struct cuda_work *work)
     return replay;
 }
 
-// Without a graph the product only goes on as before, so a failure is nobody's concern.
-static void note_repeat(struct replay *replay, const struct cuda_work *work)
+static bool launch(struct replay *replay, const struct cuda_work *work)
 {
-    pthread_mutex_t *lock = &work->backend->recording;
-    if (++replay->repeats % BACKEND_REPEATS != 0 || pthread_mutex_trylock(lock) != 0)
-        return;
-    cudaGraphExec_t graph;
-    if (cuda_multiply_record(work, 1, &graph, &(struct error){0}))
-        replay->graph = graph;
-    cudaGetLastError();
-    pthread_mutex_unlock(lock);
+    cudaStream_t queue = cuda_backend_stream(work->backend, work->stream);
+    if (cudaGraphLaunch(replay->graph, queue) == cudaSuccess)
+        return true;
+    cudaGetLastError(); // if it matters, the launches that follow say so
+    forget(replay);
+    return false;
 }
 
 bool backend_multiply(struct backend *backend, unsigned stream, const struct product *product,
@@ -111,15 +111,13 @@ bool backend_multiply(struct backend *backend, unsigned stream, const struct pro
 {
     const struct cuda_work work = {backend, stream, product, plan, scratch};
     struct replay *replay = is_worth_replaying(&work) ? find(&work) : NULL;
-    if (replay && replay->graph) {
-        *route = plan->route;
-        return cuda_check(cudaGraphLaunch(replay->graph, cuda_backend_stream(backend, stream)),
-                          "replay a product", error);
-    }
+    *route = plan->route;
+    if (replay && replay->graph && launch(replay, &work))
+        return true;
     if (!cuda_multiply(&work, route, error))
         return false;
-    if (replay && *route == plan->route)
-        note_repeat(replay, &work);
+    if (replay && ++replay->repeats % BACKEND_REPEATS == 0)
+        replay->graph = cuda_multiply_record(&work, 1);
     return true;
 }
 

@@ -86,14 +86,13 @@ struct solver *solver_open(struct backend *backend, struct error *error)
     }
     solver->stream = cuda_backend_stream(backend, BACKEND_SOLVER_STREAM);
     solver->recording = &backend->recording;
-    pthread_mutex_lock(solver->recording);
+    pthread_mutex_lock(&backend->recording);
     bool is_open = cuda_check(cudaSetDevice(backend->ordinal), "reach the device", error) &&
                    load(solver, error);
-    pthread_mutex_unlock(solver->recording);
-    if (is_open)
-        return solver;
-    solver_close(solver);
-    return NULL;
+    if (!is_open)
+        solver_close(solver);
+    pthread_mutex_unlock(&backend->recording);
+    return is_open ? solver : NULL;
 }
 
 void solver_close(struct solver *solver)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "cuda_backend.h"
 #include "cuda_driver.h"
@@ -18,6 +19,8 @@ struct backend {
     struct cuda_replays *replays;
     // A solve holds it too: cuSOLVER may wait for the whole device, which fails during a recording.
     pthread_mutex_t recording;
-    void *workspaces; // one allocation, of which each stream has a part
+    cudaStream_t recorder; // apart from the others, which any thread may query
+    atomic_ulong unmaps;   // of slabs and of pinned memory
+    void *workspaces;      // one allocation, of which each stream has a part
     struct launch_context streams[BACKEND_STREAMS];
 };

@@ -5,21 +5,26 @@
 
 struct burst {
     struct cuda_work work;
-    cudaGraphExec_t graph; // NULL for a single launch
+    unsigned launches;
+    cudaGraphExec_t graph; // NULL if they are made one by one
     struct error *error;
 };
 
-static bool multiply(const struct burst *burst)
+static bool multiply(const struct burst *burst, unsigned times)
 {
     gemmd_route route;
-    return cuda_multiply(&burst->work, &route, burst->error);
+    for (unsigned i = 0; i < times; i++) {
+        if (!cuda_multiply(&burst->work, &route, burst->error))
+            return false;
+    }
+    return true;
 }
 
 static bool run(const struct burst *burst, cudaStream_t queue)
 {
     return burst->graph
                ? cuda_check(cudaGraphLaunch(burst->graph, queue), "launch a burst", burst->error)
-               : multiply(burst);
+               : multiply(burst, burst->launches);
 }
 
 // An event follows each burst. The first burst is not timed: it warms the device, and keeps it busy
@@ -53,13 +58,13 @@ bool backend_time(struct backend *backend, unsigned stream, const struct product
 {
     struct product forced = *product;
     forced.options.route = plan->route; // so that no other kernel stands in
-    struct burst burst = {{backend, stream, &forced, plan, scratch}, NULL, error};
+    struct burst burst = {{backend, stream, &forced, plan, scratch}, lap->launches, NULL, error};
     cudaStream_t queue = cuda_backend_stream(backend, stream);
     // A first launch loads the library's kernel, or is refused.
-    bool is_timed =
-        (lap->launches == 1 || (multiply(&burst) && cuda_multiply_record(&burst.work, lap->launches,
-                                                                         &burst.graph, error))) &&
-        time_bursts(&burst, queue, lap->bursts, microseconds);
+    bool is_timed = lap->launches == 1 || multiply(&burst, 1);
+    if (is_timed && lap->launches > 1)
+        burst.graph = cuda_multiply_record(&burst.work, lap->launches);
+    is_timed = is_timed && time_bursts(&burst, queue, lap->bursts, microseconds);
     if (burst.graph)
         cudaGraphExecDestroy(burst.graph);
     cudaGetLastError(); // a refusal must not show in a later launch
