@@ -16,5 +16,5 @@ struct lap {
 struct lap_result {
     double microseconds;      // for one launch; 0 if the back end refuses the plan
     float probes[LAP_PROBES]; // the first and the last elements of D
-    double launching;         // for one launch outside a graph; 0 for a long plan
+    double launching;         // for one launch, made as a job is; 0 for a long plan
 };
