@@ -248,17 +248,12 @@ void *call_element(const struct call *call, unsigned operand, int64_t row, int64
     return first ? first + (col * call->lds[operand] + row) * dtype_size(call->solve.dtype) : NULL;
 }
 
-void call_copy_triangle(const struct call *to, unsigned to_operand, const struct call *from,
-                        unsigned from_operand)
+struct call_span call_triangle_column(const struct call *call, unsigned operand, int64_t col)
 {
-    const struct solve *solve = &from->solve;
-    for (int64_t col = 0; col < solve->n; col++) {
-        int64_t first = solve->uplo == 'U' ? 0 : col;
-        int64_t count = solve->uplo == 'U' ? col + 1 : solve->n - col;
-        memcpy(call_element(to, to_operand, first, col),
-               call_element(from, from_operand, first, col),
-               (size_t)count * dtype_size(solve->dtype));
-    }
+    const struct solve *solve = &call->solve;
+    int64_t first = solve->uplo == 'U' ? 0 : col, end = solve->uplo == 'U' ? col + 1 : solve->n;
+    return (struct call_span){call_element(call, operand, first, col),
+                              (size_t)(end - first) * dtype_size(solve->dtype)};
 }
 
 // Writing

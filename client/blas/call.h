@@ -31,9 +31,14 @@ bool call_is_valid(const struct call *call);
 gemmd_view call_view(const struct call *call, unsigned operand);
 // The address of an operand's element, as it is stored.
 void *call_element(const struct call *call, unsigned operand, int64_t row, int64_t col);
-// Of two n x n operands, the one that `uplo` names.
-void call_copy_triangle(const struct call *to, unsigned to_operand, const struct call *from,
-                        unsigned from_operand);
+
+struct call_span {
+    char *bytes;
+    size_t size;
+};
+
+// What a column of an n x n operand has of the triangle that `uplo` names.
+struct call_span call_triangle_column(const struct call *call, unsigned operand, int64_t col);
 
 // The arguments of a call. They point into this struct and into the call.
 struct call_words {

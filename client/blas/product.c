@@ -190,6 +190,14 @@ static struct call product_whole(const struct call *syrk, const struct host *hos
     return gemm;
 }
 
+static void product_copy_triangle(const struct call *to, const struct call *from)
+{
+    for (int64_t col = 0; col < from->solve.n; col++) {
+        struct call_span column = call_triangle_column(from, C, col);
+        memcpy(call_triangle_column(to, C, col).bytes, column.bytes, column.size);
+    }
+}
+
 // The daemon computes whole squares, and the other triangle of C is not ours even to read.
 static bool product_square(const struct call *syrk, struct error *error)
 {
@@ -201,11 +209,11 @@ static bool product_square(const struct call *syrk, struct error *error)
         return error_set(error, GEMMD_OUT_OF_MEMORY, "no memory for a square of a syrk");
 
     if (product_reads_c(syrk))
-        call_copy_triangle(&aside, C, &whole, C);
+        product_copy_triangle(&aside, &whole);
     gemmd_product product = product_describe(aside);
     bool done = connection_multiply(&product, error);
     if (done)
-        call_copy_triangle(&whole, C, &aside, C);
+        product_copy_triangle(&whole, &aside);
     free(aside.operands[C]);
     return done;
 }

@@ -199,19 +199,37 @@ static bool solver_send_gesdd(const struct call *call, int32_t *info, struct err
     return connection_solve(&tall, info, error);
 }
 
-// As a syevd, which works in place: so A goes to Z first. No vector is known to have zeros.
+static void solver_swap_a_with_z(const struct call *call)
+{
+    for (int64_t col = 0; col < call->solve.n; col++) {
+        struct call_span a = call_triangle_column(call, A, col);
+        char *z = call_triangle_column(call, SYEVR_Z, col).bytes, held[1024];
+        for (size_t at = 0; at < a.size; at += sizeof held) {
+            size_t size = a.size - at < sizeof held ? a.size - at : sizeof held;
+            memcpy(held, z + at, size);
+            memmove(z + at, a.bytes + at, size);
+            memcpy(a.bytes + at, held, size);
+        }
+    }
+}
+
+// As a syevd, which works in place: so A's triangle goes to Z first. syevr may destroy that
+// triangle, so it keeps Z's meanwhile, in case the call fails. No vector is known to have zeros.
 static bool solver_send_syevr(const struct call *call, int32_t *info, struct error *error)
 {
     struct call syevd = *call;
     int64_t n = call->solve.n;
     syevd.solve.routine = ROUTINE_SYEVD;
     if (call->solve.job == 'V') {
-        call_copy_triangle(call, SYEVR_Z, call, A);
+        solver_swap_a_with_z(call);
         syevd.operands[A] = call->operands[SYEVR_Z];
         syevd.lds[A] = call->lds[SYEVR_Z];
     }
-    if (!solver_send(&syevd, info, error))
+    if (!solver_send(&syevd, info, error)) {
+        if (call->solve.job == 'V')
+            solver_swap_a_with_z(call);
         return false;
+    }
     host_store(call->host, call->found, 0, n);
     for (int64_t i = 0; call->solve.job == 'V' && i < 2 * n; i++)
         host_store(call->host, call->isuppz, i, i % 2 ? n : 1);

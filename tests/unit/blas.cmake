@@ -1,7 +1,8 @@
-gemmd_test(unit blas SOURCES blas_experience.c blas_policy.c blas_product.c
+gemmd_test(unit blas SOURCES blas_experience.c blas_policy.c blas_product.c blas_solver.c
   LIBRARIES blas PkgConfig::openblas m)
 # A stand-in plays the daemon, and OpenBLAS is found only when the tests run.
-target_link_options(unit-blas PRIVATE LINKER:--wrap=connection_multiply LINKER:--no-as-needed)
+target_link_options(unit-blas PRIVATE
+  LINKER:--wrap=connection_multiply,--wrap=connection_solve LINKER:--no-as-needed)
 
 gemmd_test(unit blas-dispatch SOURCES blas_dispatch.c LIBRARIES blas m)
 target_link_options(unit-blas-dispatch PRIVATE
