@@ -7,6 +7,7 @@
 #include "view.h"
 
 enum {
+    LEAST_POLAR_COLUMNS = 128,
     LAYOUT_ALIGNMENT = 256,
 };
 
@@ -183,10 +184,17 @@ bool routine_check_job(const struct solve *solve, struct error *error)
     return true;
 }
 
+// In single precision that method perturbs even a random matrix of 4096 rows.
+bool routine_tries_polar(const struct solve *solve)
+{
+    return routine_table[solve->routine].polar && solve->job != 'N' &&
+           !dtype_is_single(solve->dtype) && solve->n >= LEAST_POLAR_COLUMNS;
+}
+
 unsigned routine_scratch(const struct solve *solve)
 {
     const struct routine_facts *facts = &routine_table[solve->routine];
-    return facts->scratch + (solve->job == 'N' || dtype_is_single(solve->dtype) ? 0 : facts->polar);
+    return facts->scratch + (routine_tries_polar(solve) ? facts->polar : 0);
 }
 
 struct routine_layout routine_lay_out(const struct solve *solve)

@@ -51,7 +51,7 @@ struct routine_facts {
     double device_share; // of the rate at which the device multiplies
     double column_us;    // that the device spends on each column, however short
     unsigned scratch;    // what cuSOLVER is likely to want, in sizes of the first operand
-    unsigned polar;      // and more for vectors in double precision, which have a faster method
+    unsigned polar;      // and more for the polar decomposition, if the routine has that method
 };
 
 extern const struct routine_facts routine_table[ROUTINE_COUNT];
@@ -108,6 +108,8 @@ bool routine_parse(const char *name, enum routine *routine, struct error *error)
 // Both checks above, and the limits of a job.
 bool routine_check_job(const struct solve *solve, struct error *error);
 
+// Whether a GPU first tries the polar decomposition.
+bool routine_tries_polar(const struct solve *solve);
 // In sizes of the first operand.
 unsigned routine_scratch(const struct solve *solve);
 

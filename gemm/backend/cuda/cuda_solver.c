@@ -124,6 +124,12 @@ void cuda_solver_return(const struct solver *solver, const struct solver_step *s
         cudaFreeAsync(memory, solver->stream);
 }
 
+bool cuda_solver_read_info(struct solver *solver, int32_t *info, struct error *error)
+{
+    return solver_copy(solver, (struct solver_runs){info, sizeof *info},
+                       (struct solver_runs){solver->info, sizeof *info}, sizeof *info, 1, error);
+}
+
 // A step's arguments, as both libraries take them.
 struct arguments {
     cublasSideMode_t side;
@@ -267,9 +273,7 @@ static bool run_lapack(struct solver *solver, const struct solver_step *step,
                           "begin a solve", error) &&
                check(call_lapack(solver, solve, arguments, work, size), "cuSOLVER", name, error);
     cuda_solver_return(solver, step, work);
-    return ran &&
-           solver_copy(solver, (struct solver_runs){info, sizeof *info},
-                       (struct solver_runs){solver->info, sizeof *info}, sizeof *info, 1, error) &&
+    return ran && cuda_solver_read_info(solver, info, error) &&
            (*info >= 0 || error_set(error, GEMMD_UNSUPPORTED,
                                     "cuSOLVER's %s refused its argument %d", name, -*info));
 }
@@ -317,7 +321,7 @@ static bool run_routine(struct solver *solver, const struct solver_step *step, i
     const struct routine_facts *facts = &routine_table[solve->routine];
     if (solve->routine == ROUTINE_ORMQR)
         return run_ormqr(solver, step, info, error);
-    if (solve->routine == ROUTINE_GESDD && cuda_solver_try_polar(solver, step))
+    if (routine_tries_polar(solve) && cuda_solver_try_polar(solver, step))
         return true;
     if (facts->is_lapack)
         return run_lapack(solver, step, translate(step), info, error);

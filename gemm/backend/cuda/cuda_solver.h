@@ -27,6 +27,9 @@ char *cuda_solver_borrow(const struct solver *solver, const struct solver_step *
                          struct error *error);
 void cuda_solver_return(const struct solver *solver, const struct solver_step *step, char *memory);
 
+// Waits for the last call of cuSOLVER's, and gives its `info`.
+bool cuda_solver_read_info(struct solver *solver, int32_t *info, struct error *error);
+
 // A gesdd by the polar decomposition, which is several times as fast as gesvd but does not take
 // every matrix. Says whether it has made the results. It leaves A as it was.
 bool cuda_solver_try_polar(struct solver *solver, const struct solver_step *step);

@@ -8,7 +8,6 @@
 #include "vocabulary/dtype.h"
 
 enum {
-    LEAST_COLUMNS = 128,
     WORK_ALIGNMENT = 256,
 };
 
@@ -41,15 +40,13 @@ static bool decompose_exactly(const struct polar *p)
     struct solver *solver = p->solver;
     void *const *x = p->step->operands;
     double perturbation = 0;
-    int info = 0;
+    int32_t info = 0;
     return !NAMED(solver->lapack_library, cusolverDnXgesvdp)(
                solver->lapack, p->parameters, CUSOLVER_EIG_MODE_VECTOR, p->is_thin, p->m, p->n,
                p->type, p->a, p->m, CUDA_R_64F, x[1], p->type, x[2], p->m, p->type, p->v, p->n,
                p->type, p->work, p->work_size, NULL, 0, solver->info, &perturbation) &&
-           solver_copy(solver, (struct solver_runs){&info, sizeof info},
-                       (struct solver_runs){solver->info, sizeof info}, sizeof info, 1,
-                       &(struct error){0}) &&
-           info == 0 && perturbation == 0;
+           cuda_solver_read_info(solver, &info, &(struct error){0}) && info == 0 &&
+           perturbation == 0;
 }
 
 // The iteration raises each singular value of U towards 1. One that fell short shows in U's norm.
@@ -92,7 +89,6 @@ static bool try_on_copy(struct polar *p)
     return made;
 }
 
-// In single precision it perturbs even a random matrix of 4096 rows.
 bool cuda_solver_try_polar(struct solver *solver, const struct solver_step *step)
 {
     const struct solve *solve = &step->solve;
@@ -104,8 +100,7 @@ bool cuda_solver_try_polar(struct solver *solver, const struct solver_step *step
         .m = (int)solve->m,
         .n = (int)solve->n,
     };
-    if (solve->job == 'N' || dtype_is_single(solve->dtype) || solve->n < LEAST_COLUMNS ||
-        NAMED(solver->lapack_library, cusolverDnCreateParams)(&polar.parameters))
+    if (NAMED(solver->lapack_library, cusolverDnCreateParams)(&polar.parameters))
         return false;
     bool made = ask_workspace(&polar) && try_on_copy(&polar);
     NAMED(solver->lapack_library, cusolverDnDestroyParams)(polar.parameters);
