@@ -19,7 +19,6 @@ enum {
 #pragma GCC diagnostic error "-Wpadded"
 struct arguments {
     uint64_t starts[OPERAND_COUNT];
-    uint64_t unmaps; // a graph may keep to the memory that was at an address
     struct scalar alpha, beta;
     uint64_t alignment, algorithm, stream;
 };
@@ -27,6 +26,7 @@ struct arguments {
 
 struct replay {
     struct arguments arguments;
+    uint64_t unmaps; // the back end's count: a graph may keep to the memory that was at an address
     unsigned repeats;
     cudaGraphExec_t graph; // NULL until it has repeated enough
 };
@@ -51,7 +51,6 @@ static struct arguments arguments_of(const struct cuda_work *work)
 {
     const struct product *product = work->product;
     struct arguments arguments = {
-        .unmaps = work->backend->unmaps,
         .alpha = product->options.alpha,
         .beta = product->options.beta,
         .alignment = work->plan->alignment,
@@ -79,10 +78,13 @@ static struct replay *find(const struct cuda_work *work)
     bool is_known = key_table_find_variant(&replays->table, work->product, &arguments,
                                            sizeof arguments, &place);
     struct replay *replay = &replays->all[place];
+    uint64_t unmaps = work->backend->unmaps;
     // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): -0 is not 0 here
-    if (!is_known || memcmp(&replay->arguments, &arguments, sizeof arguments) != 0) {
+    if (!is_known || memcmp(&replay->arguments, &arguments, sizeof arguments) != 0 ||
+        replay->unmaps != unmaps) {
         forget(replay);
         replay->arguments = arguments;
+        replay->unmaps = unmaps;
     }
     return replay;
 }
