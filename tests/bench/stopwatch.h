@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 enum {
-    STOPWATCH_MAX_ROUNDS = 64,
+    STOPWATCH_MAX_ROUNDS = 255,
 };
 
 struct runner {

@@ -18,6 +18,8 @@ enum {
 
 static const double TOLERANCE = 1e-6;       // of an operand's largest element
 static const double CLOSE = 1.1, FAR = 1.5; // as ratios of two times
+// A host's speed changes from one millisecond to the next, so short calls get many short turns.
+static const double TURN_US = 150, RACE_US = 1e5;
 static const double LONG_CALL_US = 3e5; // which needs no warming and no median, as in blas-sweep
 
 // A library's own copy of a problem.
@@ -212,7 +214,7 @@ static unsigned count_rounds(double one, double other)
 {
     double slower = fmax(one, other);
     if (slower < 5e3)
-        return 31;
+        return (unsigned)fmin(fmax(RACE_US / slower, 31), STOPWATCH_MAX_ROUNDS);
     if (slower > FAR * fmin(one, other))
         return ROUNDS;
     return slower < 3e4 ? 21 : 9;
@@ -248,7 +250,7 @@ static struct row race(const struct call *model, const struct call *small, const
                                {.run = run_slow_peer, .context = &slow}};
     *first = run_turn(&contenders[0]);
     double again = run_turn(&contenders[0]);
-    contenders[0].calls = (unsigned)ceil(500 / (again + 1));
+    contenders[0].calls = (unsigned)ceil(TURN_US / (again + 1));
     if (small) {
         enter(&slow.small, small, BLAS_ON_CPU);
         stopwatch_race(runners, 2, ROUNDS);
