@@ -217,6 +217,11 @@ def syevd_syevr(t):
         t.orthonormal(v)
         t.close((wide(v) * w) @ v.conj().T, a)
         t.close(scipy.linalg.eigh(poisoned(a, lower), eigvals_only=True, **options), w)
+        if driver == "evr":
+            own = np.asfortranarray(poisoned(a, lower))
+            other = np.isnan(own)
+            scipy.linalg.eigh(own, overwrite_a=True, **options)
+            assert np.isnan(own[other]).all()
 
 
 @check
