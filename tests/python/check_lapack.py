@@ -218,10 +218,9 @@ def syevd_syevr(t):
         t.close((wide(v) * w) @ v.conj().T, a)
         t.close(scipy.linalg.eigh(poisoned(a, lower), eigvals_only=True, **options), w)
         if driver == "evr":
-            own = np.asfortranarray(poisoned(a, lower))
-            other = np.isnan(own)
+            own = poisoned(a, lower)
             scipy.linalg.eigh(own, overwrite_a=True, **options)
-            assert np.isnan(own[other]).all()
+            spared(own, lower)
 
 
 @check
