@@ -22,6 +22,7 @@ struct field {
     size_t offset;
     const char *letters; // that CBLAS numbers, from `first_number` up
     int first_number;
+    bool is_complex_only;
 };
 
 #define AT(member) .offset = offsetof(struct call, member)
@@ -38,14 +39,14 @@ static const struct field fields[] = {
     {"n", INTEGER, AT(solve.n)},
     {"k", INTEGER, AT(solve.k)},
     {"lwork", INTEGER, AT(lwork)},
-    {"lrwork", INTEGER, AT(lrwork)},
+    {"lrwork", INTEGER, AT(lrwork), .is_complex_only = true},
     {"liwork", INTEGER, AT(liwork)},
     {"alpha", SCALAR, AT(solve.alpha)},
     {"beta", SCALAR, AT(solve.beta)},
     {"real_alpha", REAL_SCALAR, AT(solve.alpha)},
     {"real_beta", REAL_SCALAR, AT(solve.beta)},
     {"work", POINTER, AT(work)},
-    {"rwork", POINTER, AT(rwork)},
+    {"rwork", POINTER, AT(rwork), .is_complex_only = true},
     {"iwork", POINTER, AT(iwork)},
     {"info", POINTER, AT(info)},
     {"found", POINTER, AT(found)},
@@ -99,42 +100,19 @@ static bool cursor_next(struct cursor *cursor)
 {
     const struct host *host = cursor->host;
     bool is_complex = dtype_is_complex(host->dtype);
-    const char *text;
     do {
-        text = cursor->rest + strspn(cursor->rest, " ");
-        cursor->rest = text + strcspn(text, " ");
-    } while (*text == '+' && !is_complex);
-    if (!*text)
-        return false;
-    text += *text == '+';
+        const char *text = cursor->rest + strspn(cursor->rest, ", ");
+        if (!*text)
+            return false;
+        cursor->rest = text + strcspn(text, ",");
+        cursor->field = find_field(host->routine, text, (size_t)(cursor->rest - text));
+    } while (cursor->field.is_complex_only && !is_complex);
 
-    cursor->field = find_field(host->routine, text, (size_t)(cursor->rest - text));
     enum kind kind = cursor->field.kind;
     cursor->parts = kind == SCALAR && is_complex ? 2 : 1;
     cursor->is_real = host->cblas && (kind == SCALAR || kind == REAL_SCALAR) && cursor->parts == 1;
     cursor->place = cursor->is_real ? cursor->reals++ : cursor->words++;
     return true;
-}
-
-void call_locate(struct host *host)
-{
-    static const char *const names[] = {[HOST_M] = "m",
-                                        [HOST_N] = "n",
-                                        [HOST_K] = "k",
-                                        [HOST_SIDE] = "side",
-                                        [HOST_LWORK] = "lwork"};
-    signed char places[HOST_PLACES];
-    memset(places, -1, sizeof places);
-    for (struct cursor cursor = cursor_start(host); cursor_next(&cursor);) {
-        for (unsigned i = 0; i < HOST_OUTPUT; i++) {
-            if (strcmp(cursor.field.name, names[i]) == 0)
-                places[i] = (signed char)cursor.place;
-        }
-        if (cursor.field.kind == POINTER && !routine_table[host->routine].is_lapack)
-            places[HOST_OUTPUT] = (signed char)cursor.place;
-    }
-    for (unsigned i = 0; i < HOST_PLACES; i++)
-        host->places[i] = places[i];
 }
 
 // Reading

@@ -19,9 +19,6 @@ struct call {
     void *vl, *vu, *il, *iu, *abstol, *rcond, *rank;
 };
 
-// Fills in the places of the symbol's arguments.
-void call_locate(struct host *host);
-
 // The call comes out column-major, whatever it was. False if CBLAS's layout is neither, or the
 // letters of a row-major call are wrong.
 bool call_read(struct call *call, const struct host *host, const struct arguments *arguments);

@@ -1,5 +1,3 @@
-// A 16 x 16 product takes a fifth of a microsecond. So a call is first sized from three of its
-// arguments, and only one that may be worth the trip is read whole.
 #include "dispatch.h"
 
 #include <errno.h>
@@ -14,13 +12,10 @@
 #include "policy.h"
 #include "product.h"
 #include "solver.h"
-#include "tally.h"
 
 enum {
-    CBLAS_LEFT = 141,
     // Reading the clock would show in a call of fewer operations, so only some of those are timed.
     TIMED_FLOPS = 200000,
-    TIMED_ONE_IN = 61, // a prime, so as not to keep step with the program's loops
 };
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -28,20 +23,13 @@ static struct policy policy;
 static struct experience experience = EXPERIENCE_NONE;
 static struct tally *tally;
 
-static _Thread_local struct dispatch_thread {
-    bool ready;
-    bool offloading; // so what the program's BLAS calls now is a part of a call that is counted
-    struct tally_row *row;
-    uint64_t counted_ns;   // of all its calls, so that one can leave out those that it made itself
-    unsigned untimed;      // small calls since the last that was timed
-    uint64_t cblas_output; // of the CBLAS call that the program's BLAS is running
-} thread __attribute__((tls_model("initial-exec")));
+_Thread_local struct dispatch_thread dispatch_thread;
 
 static void dispatch_reset_in_child(void)
 {
     connection_forget();
     experience = (struct experience)EXPERIENCE_NONE;
-    thread = (struct dispatch_thread){0};
+    dispatch_thread = (struct dispatch_thread){0};
 }
 
 // At the first call, not on loading: most processes of a command never use BLAS.
@@ -75,19 +63,18 @@ static void interlude_end(struct interlude interlude)
 static void dispatch_prepare(struct host *host)
 {
     struct interlude interlude = interlude_begin();
-    if (!thread.ready) {
+    if (!dispatch_thread.ready) {
         pthread_once(&once, dispatch_prepare_process);
-        thread.row = tally ? tally_claim_row(tally) : NULL;
-        thread.ready = true;
+        dispatch_thread.row = tally ? tally_claim_row(tally) : NULL;
+        dispatch_thread.untimed_flops = fmin(TIMED_FLOPS, policy.min_flops);
+        dispatch_thread.ready = true;
     }
-    if (!host->function) {
-        call_locate(host);
+    if (!host->function)
         host_find(host);
-    }
     interlude_end(interlude);
 }
 
-// The long way
+// Choosing
 
 static enum tally_outcome dispatch_fall_back(enum tally_outcome outcome, const struct error *error)
 {
@@ -156,8 +143,7 @@ static bool dispatch_try(struct trial *trial, const struct solve *solve, double 
     return goes;
 }
 
-static __attribute__((noinline)) void dispatch_end_trial(const struct trial *trial,
-                                                         enum tally_outcome outcome)
+static void dispatch_end_trial(const struct trial *trial, enum tally_outcome outcome)
 {
     double us = (double)(dispatch_now_ns() - trial->start_ns) / 1e3;
     bool failed = trial->on_device && outcome != TALLY_OFFLOADED;
@@ -200,12 +186,12 @@ static enum tally_outcome dispatch_solve(const struct call *call, struct trial *
 }
 
 // Unless it sets `done`, the call is still to be made.
-static __attribute__((noinline)) enum tally_outcome
-dispatch_consider(const struct host *host, const struct arguments *arguments, double *flops,
-                  struct trial *trial, bool *done)
+static enum tally_outcome dispatch_consider(const struct host *host,
+                                            const struct arguments *arguments, double *flops,
+                                            struct trial *trial, bool *done)
 {
     struct interlude interlude = interlude_begin();
-    thread.offloading = true;
+    dispatch_thread.offloading = true;
     struct call call;
     bool is_product = host->routine == ROUTINE_GEMM || host->routine == ROUTINE_SYRK;
     enum tally_outcome outcome = TALLY_INVALID;
@@ -213,157 +199,76 @@ dispatch_consider(const struct host *host, const struct arguments *arguments, do
         outcome =
             is_product ? dispatch_product(&call, trial, done) : dispatch_solve(&call, trial, done);
     *flops = outcome == TALLY_INVALID ? 0 : routine_flops(&call.solve);
-    thread.offloading = false;
+    dispatch_thread.offloading = false;
     interlude_end(interlude);
     return outcome;
 }
 
-// The short way
-
-// Only an integer's low half is read, whatever its width. A call whose integers need more is either
-// read whole afterwards, or kept.
-static inline int32_t dispatch_peek(const struct host *host, const struct arguments *arguments,
-                                    enum host_place which)
-{
-    signed char place = host->places[which];
-    if (__builtin_expect(place < 0, which == HOST_LWORK))
-        return 0;
-    const uint64_t *word = &arguments->words[place];
-    return __builtin_expect(host->cblas, 0) ? (int32_t)*word : *(const int32_t *)*word;
-}
-
-static inline double dispatch_estimate_flops(const struct host *host,
-                                             const struct arguments *arguments)
-{
-    struct solve solve = {.routine = host->routine,
-                          .dtype = host->dtype,
-                          .m = dispatch_peek(host, arguments, HOST_M),
-                          .n = dispatch_peek(host, arguments, HOST_N),
-                          .k = dispatch_peek(host, arguments, HOST_K)};
-    signed char place = host->places[HOST_SIDE];
-    if (place >= 0) {
-        uint64_t side = arguments->words[place];
-        bool left = host->cblas ? (int32_t)side == CBLAS_LEFT : (*(const char *)side | 0x20) == 'l';
-        solve.side = left ? 'L' : 'R';
-    }
-    return fabs(routine_flops(&solve));
-}
+// Counting
 
 // How many calls this one's time stands for.
 static unsigned dispatch_weigh(double flops)
 {
-    if (!thread.row)
+    if (!dispatch_thread.row)
         return 0;
-    if (flops >= TIMED_FLOPS || flops >= policy.min_flops)
+    if (flops >= dispatch_thread.untimed_flops)
         return 1;
-    if (++thread.untimed < TIMED_ONE_IN)
+    if (++dispatch_thread.untimed < DISPATCH_TIMED_ONE_IN)
         return 0;
-    thread.untimed = 0;
-    return TIMED_ONE_IN;
+    dispatch_thread.untimed = 0;
+    return DISPATCH_TIMED_ONE_IN;
 }
 
 // A clock that stands still during the calls that are counted already.
 static uint64_t dispatch_uncounted_ns(void)
 {
-    return dispatch_now_ns() - thread.counted_ns;
+    return dispatch_now_ns() - dispatch_thread.counted_ns;
 }
 
-static void dispatch_count(struct tally_count *count, double flops)
+static void dispatch_counted(const struct host *host, const struct arguments *arguments,
+                             struct glance glance)
 {
-    count->calls++;
-    count->flops += flops;
-}
-
-static struct tally_count *dispatch_find_count(const struct host *host, enum tally_outcome outcome)
-{
-    return &thread.row->counts[host->routine][tally_type(host->dtype)][outcome];
-}
-
-static uint64_t dispatch_output(const struct host *host, const struct arguments *arguments)
-{
-    signed char place = host->places[HOST_OUTPUT];
-    return place < 0 ? 0 : arguments->words[place];
-}
-
-// The reference cblas_dgemm calls dgemm_, which is ours again. A plain flag would stay set when
-// an error handler leaves by longjmp, as R's does; this mark is good only for one output, and
-// until the next call that is kept.
-static __attribute__((noinline)) void dispatch_keep_marked(const struct host *host,
-                                                           const struct arguments *arguments)
-{
-    thread.cblas_output = dispatch_output(host, arguments);
-    host_run(host, arguments);
-    thread.cblas_output = 0;
-}
-
-static bool dispatch_is_nested(const struct host *host, const struct arguments *arguments)
-{
-    return thread.offloading || (thread.cblas_output && !host->cblas &&
-                                 thread.cblas_output == dispatch_output(host, arguments));
-}
-
-static void dispatch_keep(const struct host *host, const struct arguments *arguments)
-{
-    thread.cblas_output = 0;
-    if (host->cblas)
-        dispatch_keep_marked(host, arguments);
-    else
-        host_run(host, arguments);
-}
-
-static __attribute__((noinline)) void dispatch_timed(const struct host *host,
-                                                     const struct arguments *arguments,
-                                                     double flops, unsigned weight)
-{
+    double flops = glance.flops;
+    unsigned weight = dispatch_weigh(flops);
     uint64_t start = weight ? dispatch_uncounted_ns() : 0;
     bool done = false;
     struct trial trial = {0};
     enum tally_outcome outcome = flops < policy.min_flops
                                      ? TALLY_SMALL
                                      : dispatch_consider(host, arguments, &flops, &trial, &done);
-    struct tally_count *count = thread.row ? dispatch_find_count(host, outcome) : NULL;
+    struct tally_count *count =
+        dispatch_thread.row ? tally_find(dispatch_thread.row, host->routine, host->dtype, outcome)
+                            : NULL;
     if (count)
-        dispatch_count(count, flops);
-    if (!done)
-        dispatch_keep(host, arguments);
+        tally_note(count, flops);
+    if (!done) {
+        dispatch_mark(host->cblas, glance);
+        host_run(host, arguments);
+        dispatch_unmark(host->cblas);
+    }
     if (trial.start_ns)
         dispatch_end_trial(&trial, outcome);
     if (count && weight) {
         int64_t ns = (int64_t)(dispatch_uncounted_ns() - start);
         count->ns += ns > 0 ? (uint64_t)ns * weight : 0;
-        thread.counted_ns += ns > 0 ? (uint64_t)ns : 0;
+        dispatch_thread.counted_ns += ns > 0 ? (uint64_t)ns : 0;
     }
 }
 
-// Every way out is a jump, so the smallest calls save no register.
-static inline void dispatch_prepared(const struct host *host, const struct arguments *arguments)
+static bool dispatch_is_nested(const struct host *host, struct glance glance)
 {
-    if (dispatch_is_nested(host, arguments) || dispatch_peek(host, arguments, HOST_LWORK) == -1) {
+    return dispatch_thread.offloading || (dispatch_thread.cblas_output && !host->cblas &&
+                                          !routine_table[host->routine].is_lapack &&
+                                          dispatch_thread.cblas_output == glance.output);
+}
+
+void dispatch(struct host *host, const struct arguments *arguments)
+{
+    if (!dispatch_thread.ready || !host->function)
+        dispatch_prepare(host);
+    struct glance glance = glance_at(host->routine, host->dtype, host->cblas, arguments->words);
+    if (glance.is_query || dispatch_is_nested(host, glance))
         host_run(host, arguments);
-        return;
-    }
-    double flops = dispatch_estimate_flops(host, arguments);
-    unsigned weight = dispatch_weigh(flops);
-    if (weight || flops >= policy.min_flops) {
-        dispatch_timed(host, arguments, flops, weight);
-        return;
-    }
-    if (thread.row)
-        dispatch_count(dispatch_find_count(host, TALLY_SMALL), flops);
-    dispatch_keep(host, arguments);
-}
-
-static __attribute__((noinline)) void dispatch_first(struct host *host,
-                                                     const struct arguments *arguments)
-{
-    dispatch_prepare(host);
-    dispatch_prepared(host, arguments);
-}
-
-__attribute__((flatten)) void dispatch(struct host *host, const struct arguments *arguments)
-{
-    if (thread.ready && host->function)
-        dispatch_prepared(host, arguments);
     else
-        dispatch_first(host, arguments);
+        dispatch_counted(host, arguments, glance);
 }

@@ -5,7 +5,10 @@
 #include "gather.h"
 
 #define PARAMETER(i) , uint64_t word##i
-#define KEEP(i) arguments.words[i] = word##i;
+#define WORD(i) word##i,
+#define ARGUMENT(i) , word##i
+
+typedef void usual_function(double, double HOST_EACH_USUAL_WORD(PARAMETER));
 
 #define ENTRY(symbol, routine_, dtype_, cblas_, wide_)                                             \
     void symbol(double real0, double real1 HOST_EACH_WORD(PARAMETER))                              \
@@ -15,14 +18,17 @@
                                    .dtype = (dtype_),                                              \
                                    .cblas = (cblas_),                                              \
                                    .wide = (wide_)};                                               \
-        struct arguments arguments;                                                                \
-        arguments.reals[0] = real0;                                                                \
-        arguments.reals[1] = real1;                                                                \
-        HOST_EACH_USUAL_WORD(KEEP)                                                                 \
-        if (host_has_rare_words(routine_)) {                                                       \
-            HOST_EACH_RARE_WORD(KEEP)                                                              \
+        usual_function *function = (usual_function *)host.function;                                \
+        struct glance glance =                                                                     \
+            glance_at(routine_, dtype_, cblas_, (uint64_t[]){HOST_EACH_WORD(WORD)});               \
+        if (!function || host_has_rare_words(routine_) ||                                          \
+            !dispatch_waves_through(routine_, dtype_, glance)) {                                   \
+            dispatch(&host, &(struct arguments){{real0, real1}, {HOST_EACH_WORD(WORD)}});          \
+            return;                                                                                \
         }                                                                                          \
-        dispatch(&host, &arguments);                                                               \
+        dispatch_mark(cblas_, glance);                                                             \
+        function(real0, real1 HOST_EACH_USUAL_WORD(ARGUMENT));                                     \
+        dispatch_unmark(cblas_);                                                                   \
     }
 
 #define COPY(symbol, dtype_, wide_)                                                                \

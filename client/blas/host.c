@@ -92,21 +92,9 @@ void *host_require(const struct host *host)
 #define HOST_TYPE(i) , uint64_t
 #define HOST_WORD(i) , arguments->words[i]
 
-static __attribute__((noinline)) void host_run_with_all(const struct host *host,
-                                                        const struct arguments *arguments)
+void host_run(const struct host *host, const struct arguments *arguments)
 {
     typedef void routine(double, double HOST_EACH_WORD(HOST_TYPE));
     routine *function = (routine *)host_require(host);
     function(arguments->reals[0], arguments->reals[1] HOST_EACH_WORD(HOST_WORD));
-}
-
-void host_run(const struct host *host, const struct arguments *arguments)
-{
-    typedef void routine(double, double HOST_EACH_USUAL_WORD(HOST_TYPE));
-    if (host_has_rare_words(host->routine)) {
-        host_run_with_all(host, arguments);
-        return;
-    }
-    routine *function = (routine *)host_require(host);
-    function(arguments->reals[0], arguments->reals[1] HOST_EACH_USUAL_WORD(HOST_WORD));
 }

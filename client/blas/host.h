@@ -13,8 +13,7 @@
 #error "the BLAS library knows the calling conventions of x86-64 and AArch64"
 #endif
 
-// Copying words is much of what a small call pays, so those that only syevr has are left out for
-// the others.
+// Only syevr has the rare words, which the smallest calls do not pay for.
 // clang-format off
 #define HOST_EACH_USUAL_WORD(X)                                                                    \
     X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
@@ -37,17 +36,6 @@ struct arguments {
     uint64_t words[HOST_WORDS];
 };
 
-// The arguments that tell how large a call is.
-enum host_place {
-    HOST_M,
-    HOST_N,
-    HOST_K,
-    HOST_SIDE,
-    HOST_LWORK,
-    HOST_OUTPUT, // of a BLAS routine
-    HOST_PLACES,
-};
-
 // One symbol, such as scipy_cblas_dgemm64_. Threads that come first together store the same values
 // in its atomic fields.
 struct host {
@@ -55,8 +43,7 @@ struct host {
     enum routine routine;
     gemmd_dtype dtype;
     bool cblas;
-    atomic_bool wide;                 // its integers have 64 bits
-    atomic_schar places[HOST_PLACES]; // among the words; -1 for what the routine lacks
+    atomic_bool wide; // its integers have 64 bits
     _Atomic(void *) function;
 };
 

@@ -114,7 +114,7 @@ enum tally_outcome solver_screen(const struct call *call)
         return TALLY_INVALID;
     if (solver_takes(call, "alpha") && solve->alpha[0] == 0 && solve->alpha[1] == 0)
         return TALLY_SMALL; // and A need not even be readable
-    if (routine_flops(solve) == 0 || (solver_takes(call, " k ") && solve->k == 0))
+    if (routine_flops(solve) == 0 || (solver_takes(call, " k,") && solve->k == 0))
         return TALLY_SMALL;
     if ((solve->routine == ROUTINE_SYEVR && call->range != 'A') ||
         (solve->routine == ROUTINE_GELSD && solve->m < solve->n))

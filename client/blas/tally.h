@@ -43,6 +43,18 @@ static inline unsigned tally_type(gemmd_dtype dtype)
     return places[dtype];
 }
 
+static inline struct tally_count *tally_find(struct tally_row *row, enum routine routine,
+                                             gemmd_dtype dtype, enum tally_outcome outcome)
+{
+    return &row->counts[routine][tally_type(dtype)][outcome];
+}
+
+static inline void tally_note(struct tally_count *count, double flops)
+{
+    count->calls++;
+    count->flops += flops;
+}
+
 // Makes a tally that lasts as long as a process has it, and names it in the environment for this
 // one's children. NULL, with errno, if that fails.
 struct tally *tally_create(void);

@@ -36,15 +36,17 @@ enum {
     PIVOTS = 1 << 8,
 };
 
+#define TEXT(...) #__VA_ARGS__
 #define SYMBOLS(s, d, c, z)                                                                        \
     {                                                                                              \
         [GEMMD_F32] = #s, [GEMMD_F64] = #d, [GEMMD_C64] = #c, [GEMMD_C128] = #z                    \
     }
 
 const struct routine_facts routine_table[ROUTINE_COUNT] = {
-#define BLAS(routine, s, d, c, z, flops, ...) {.symbols = SYMBOLS(s, d, c, z), __VA_ARGS__},
-#define COMPLEX_BLAS(routine, c, z, flops, ...)                                                    \
-    {.symbols = {[GEMMD_C64] = #c, [GEMMD_C128] = #z}, __VA_ARGS__},
+#define BLAS(routine, s, d, c, z, list, flops, ...)                                                \
+    {.symbols = SYMBOLS(s, d, c, z), .arguments = TEXT list, __VA_ARGS__},
+#define COMPLEX_BLAS(routine, c, z, list, flops, ...)                                              \
+    {.symbols = {[GEMMD_C64] = #c, [GEMMD_C128] = #z}, .arguments = TEXT list, __VA_ARGS__},
 #define LAPACK(...) BLAS(__VA_ARGS__, .is_lapack = true)
 #include "routines.h"
 #undef BLAS

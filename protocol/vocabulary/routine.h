@@ -35,7 +35,7 @@ struct routine_facts {
     const char *symbols[GEMMD_C128 + 1]; // by type, such as "zheevd"; NULL where it has none
     bool is_lapack;
     const char *name;      // of its job; NULL if the BLAS library makes it of other jobs
-    const char *arguments; // in Fortran's order
+    const char *arguments; // in Fortran's order, as "m, n, a, lda, ipiv, info"
 
     // The letters that it accepts.
     const char *side, *uplo, *trans, *trans_b, *diag, *job;
@@ -78,17 +78,17 @@ bool routine_check_extents(const struct solve *solve, struct error *error);
 struct routine_shape routine_shape(const struct solve *solve, unsigned operand);
 
 // In real operations. It is inline because the BLAS library asks at every call, however tiny.
-static inline double routine_flops(const struct solve *solve)
+static inline __attribute__((always_inline)) double routine_flops(const struct solve *solve)
 {
     double m = (double)solve->m, n = (double)solve->n, k = (double)solve->k;
     double side = solve->side == 'L' ? m : n, least = m < n ? m : n, most = m < n ? n : m;
     double vectors = solve->job != 'N';
     double factor = solve->dtype == GEMMD_C64 || solve->dtype == GEMMD_C128 ? 4 : 1;
     switch (solve->routine) {
-#define BLAS(routine, s, d, c, z, flops, ...)                                                      \
+#define BLAS(routine, s, d, c, z, arguments, flops, ...)                                           \
     case routine:                                                                                  \
         return factor * (flops);
-#define COMPLEX_BLAS(routine, c, z, flops, ...) BLAS(routine, , , c, z, flops, )
+#define COMPLEX_BLAS(routine, c, z, ...) BLAS(routine, , , c, z, __VA_ARGS__)
 #define LAPACK BLAS
 #include "routines.h" // NOLINT(readability-duplicate-include)
 #undef BLAS

@@ -44,29 +44,34 @@ def calls(result, outcome):
     return int(match[1]) if match else 0
 
 
-@pytest.mark.parametrize("interface", ["fortran", "cblas"])
-@pytest.mark.parametrize("precision", "sdcz")
-def test_netlib_testers_pass_with_every_call_offloaded(daemon, tmp_path, precision, interface):
+def run_tester(precision, interface, env, folder):
+    """Gives its result, and how many calls of gemm and syrk it checked."""
     if interface == "fortran":
         tester, settings = f"xblat3{precision}", f"{precision}blat3.in"
     else:
         tester, settings = f"x{precision}cblat3", f"{precision}in3"
     # The reference BLAS is the only one on which the CBLAS testers start.
-    env = {**daemon.env, **EVERY_CALL, "LD_LIBRARY_PATH": str(NETLIB)}
-    before = daemon.completed()
+    env = {**env, "LD_LIBRARY_PATH": str(NETLIB)}
     result = gemmctl_run(
-        NETLIB / tester, env=env, cwd=tmp_path, input=(NETLIB / settings).read_text()
+        NETLIB / tester, env=env, cwd=folder, input=(NETLIB / settings).read_text()
     )
 
     # They exit 0 even when they fail.
-    summary = result.stdout + "".join(path.read_text() for path in tmp_path.glob("*.out"))
+    summary = result.stdout + "".join(path.read_text() for path in folder.glob("*.out"))
     assert "END OF TESTS" in summary
     assert not re.search(r"FAIL|FATAL|SUSPECT|\*\*\*", summary), summary
     for routine in level_3(precision):
         assert re.search(rf"(?i){precision}{routine} +PASSED THE TESTS OF ERROR-EXITS", summary)
     passes = re.findall(r"(?i)(?:gemm|syrk) +PASSED THE .*TESTS \( *(\d+) CALLS\)", summary)
     assert len(passes) == (2 if interface == "fortran" else 4)
-    tested = sum(map(int, passes))
+    return result, sum(map(int, passes))
+
+
+@pytest.mark.parametrize("interface", ["fortran", "cblas"])
+@pytest.mark.parametrize("precision", "sdcz")
+def test_netlib_testers_pass_with_every_call_offloaded(daemon, tmp_path, precision, interface):
+    before = daemon.completed()
+    result, tested = run_tester(precision, interface, {**daemon.env, **EVERY_CALL}, tmp_path)
     lines = re.findall(r"^ .(\w+) +(\d+) calls? .* offloaded$", result.stderr, re.MULTILINE)
     counts = {routine: int(count) for routine, count in lines}
     assert counts.keys() == level_3(precision)
@@ -74,6 +79,18 @@ def test_netlib_testers_pass_with_every_call_offloaded(daemon, tmp_path, precisi
     assert daemon.completed() - before == calls(result, "offloaded")
     assert calls(result, "finished here") + calls(result, "declined") == 0
     assert calls(result, "invalid") > 0
+
+
+@pytest.mark.parametrize("precision", "sdcz")
+def test_small_calls_are_passed_on_whole_and_counted_once(daemon, tmp_path, precision):
+    for interface in "fortran", "cblas":
+        folder = tmp_path / interface
+        folder.mkdir()
+        result, tested = run_tester(precision, interface, daemon.env, folder)
+        lines = re.findall(
+            r"^ .(?:gemm|syrk) +(\d+) calls .* too small", result.stderr, re.MULTILINE
+        )
+        assert 0 < sum(map(int, lines)) - tested < 200  # the rest have invalid arguments
 
 
 @pytest.mark.parametrize("python", [DEBIAN_PYTHON, sys.executable], ids=["debian", "pypi"])

@@ -84,6 +84,14 @@ def test_every_routine_meets_its_definition_under_scipy(daemon):
     assert len(offloaded(result)) >= 4 * 18 + 2 * 3
 
 
+def test_small_solves_are_passed_on_whole(daemon):
+    result = gemmctl_run(
+        sys.executable, ROOT / "tests/python/check_lapack.py", 5, 6, env=daemon.env
+    )
+    assert result.stdout.endswith("\n0 failed\n")
+    assert calls(result, "too small") > 0 == calls(result, "offloaded")
+
+
 NUMPY_SOLVERS = """
 import numpy as np
 from numpy import linalg

@@ -60,7 +60,6 @@ static const char *run_five(void)
         .lds = {8192, 8192, 8192},
     };
     struct call_words words;
-    call_locate(&host);
     call_write(&call, &words);
     for (int i = 0; i < 5; i++) {
         dispatch(&host, &words.arguments);
@@ -126,7 +125,6 @@ static void run_small(bool cblas, void (*function)(void), void *c)
         .operands[2] = c,
     };
     struct call_words words;
-    call_locate(&host);
     call_write(&call, &words);
     dispatch(&host, &words.arguments);
 }
@@ -150,5 +148,34 @@ Test(blas_dispatch, every_word_of_every_routine_is_passed_on)
             words += *at == ' ';
         cr_assert_leq(words, host_has_rare_words(routine) ? HOST_WORDS : HOST_USUAL_WORDS, "%s",
                       facts->symbols[GEMMD_C128]);
+    }
+}
+
+Test(blas_dispatch, a_glance_sees_the_size_and_the_output_of_every_symbols_call)
+{
+    for (unsigned i = 0; i < ROUTINE_COUNT * TALLY_TYPES * 4; i++) {
+        struct host host = {"", i / 4 / TALLY_TYPES, tally_types[i / 4 % TALLY_TYPES],
+                            .cblas = i % 2};
+        const struct routine_facts *facts = &routine_table[host.routine];
+        if (!facts->symbols[host.dtype] || (facts->is_lapack && host.cblas))
+            continue;
+        double operands[ROUTINE_OPERANDS];
+        struct call read, call = {
+                              &host,
+                              {host.routine, host.dtype, "LR"[i / 2 % 2], 'U', 'N', 'N', 'N', 'V',
+                               .m = 11, .n = 7, .k = 3},
+                              .operands = {operands, operands + 1, operands + 2, operands + 3},
+                              .lwork = i / 2 % 2 ? -1 : 1,
+                          };
+        struct call_words words;
+        call_write(&call, &words);
+        cr_assert(call_read(&read, &host, &words.arguments));
+        struct glance glance =
+            glance_at(host.routine, host.dtype, host.cblas, words.arguments.words);
+        cr_assert_eq(glance.flops, routine_flops(&read.solve), "%s", facts->symbols[host.dtype]);
+        cr_assert_eq(glance.is_query, read.lwork == -1, "%s", facts->symbols[host.dtype]);
+        if (!facts->is_lapack)
+            cr_assert_eq(glance.output, (uint64_t)&operands[facts->operands[2].name ? 2 : 1], "%s",
+                         facts->symbols[host.dtype]);
     }
 }

@@ -85,7 +85,7 @@ static struct call make_model(enum routine routine, int64_t m, int64_t n, int64_
         .solve = {routine, choose_dtype(routine), .side = facts->side ? 'L' : 0,
                   .uplo = facts->uplo ? 'L' : 0, .trans = facts->trans ? 'N' : 0,
                   .trans_b = facts->trans_b ? 'N' : 0, .diag = facts->diag ? 'N' : 0, .m = m,
-                  .n = n, .k = strstr(facts->arguments, " k ") ? k : 0, .alpha = {1}},
+                  .n = n, .k = strstr(facts->arguments, " k,") ? k : 0, .alpha = {1}},
         .range = 'A',
     };
     if (facts->job)
@@ -326,7 +326,7 @@ void service_solver_sweep(const struct service *service, struct report *report)
     const char *gemmd = blas_prepare_gemmd(service, &tally);
     for (enum routine routine = ROUTINE_SYRK; routine < ROUTINE_COUNT; routine++) {
         const struct routine_facts *facts = &routine_table[routine];
-        bool takes_m = strstr(facts->arguments, "m n"), takes_k = strstr(facts->arguments, " k ");
+        bool takes_m = strstr(facts->arguments, "m, n"), takes_k = strstr(facts->arguments, " k,");
         for (size_t i = 0; i < 2 * sizeof sizes / sizeof *sizes; i++) {
             bool is_square = i % 2 == 0;
             int64_t size = sizes[i / 2], thin = is_square ? size : size / ASPECT;
