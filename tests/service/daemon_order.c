@@ -111,6 +111,33 @@ Test(order, large_jobs_of_one_connection_keep_their_dependencies)
     daemon_fixture_stop();
 }
 
+// They pass one workspace on, and the second time must also run again on a new worker.
+Test(order, like_jobs_in_a_row_keep_their_own_operands)
+{
+    enum {
+        JOBS = 6,
+        SIDE = 150
+    };
+    daemon_fixture_connect(daemon_start(NULL));
+    struct raw_matrix ones = raw_device(&client, SIDE, SIDE, 1), outputs[JOBS];
+    const int wakers[] = {SIGCONT, SIGKILL};
+    for (unsigned round = 0; round < 2; round++) {
+        for (unsigned i = 0; i < JOBS; i++)
+            outputs[i] = raw_device(&client, 1, SIDE, 0);
+        // The worker must have mapped all that they use.
+        RAW_OK(raw_call(&client, raw_gemm(raw_inline(1, SIDE, 0), ones, outputs[0])));
+        pid_t worker = raw_await_worker(&client);
+        kill(worker, SIGSTOP);
+        for (unsigned i = 0; i < JOBS; i++)
+            raw_queue(&client, raw_gemm(raw_inline(1, SIDE, (float)(i + 1)), ones, outputs[i]), -1);
+        raw_await_status(&client, "workers.0.running", JOBS);
+        kill(worker, wakers[round]);
+        for (unsigned i = 0; i < JOBS; i++)
+            cr_assert(raw_holds(&client, outputs[i], (float)(i + 1) * SIDE));
+    }
+    daemon_fixture_stop();
+}
+
 Test(order, new_buffers_hold_nothing_of_old_ones)
 {
     daemon_fixture_connect(daemon_start(NULL));

@@ -176,6 +176,7 @@ Test(streams, a_repeated_product_follows_its_values_and_its_arguments)
         trial_make("aligned", GEMMD_BF16, 1, 64, 128, 256, "nt"),
         trial_make("split", GEMMD_F16, 1, 16, 64, 4096, "nt"),
         trial_make("wide", GEMMD_F64, 1, 48, 64, 96, "nn"),
+        trial_make("copied", GEMMD_I8, 1, 45, 67, 89, "nn"),
     };
     for (size_t i = 0; i < sizeof trials / sizeof *trials; i++) {
         struct trial trial = trials[i];

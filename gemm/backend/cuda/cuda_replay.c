@@ -11,16 +11,20 @@
 #include "plan/key_table.h"
 
 enum {
-    LONGEST_MICROSECONDS = 20, // a longer product hides its launches
+    // A longer plan hides its launches.
+    LIBRARY_MICROSECONDS = 16,
+    STEP_MICROSECONDS = 4,
 };
 
-// What the launches depend on, beside the product's key. It is compared as bytes.
+// What the launches depend on, beside the product's key. The rest of a plan of the library's
+// follows from these. It is compared as bytes.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
 struct arguments {
-    uint64_t starts[OPERAND_COUNT];
+    uint64_t starts[OPERAND_COUNT], scratch, first_column;
     struct scalar alpha, beta;
-    uint64_t alignment, algorithm, stream;
+    struct step steps[PLAN_MAX_STEPS];
+    unsigned step_count, alignment, algorithm, stream;
 };
 #pragma GCC diagnostic pop
 
@@ -36,13 +40,13 @@ struct cuda_replays {
     struct replay all[KEY_TABLE_SIZE];
 };
 
-// Each job in flight has a scratch of its own, so a plan that needs one would seldom repeat.
 static bool is_worth_replaying(const struct cuda_work *work)
 {
     const struct plan *plan = work->plan;
     enum cudaStreamCaptureStatus capture;
-    return plan->route == GEMMD_ROUTE_CUBLASLT && plan->scratch_size == 0 &&
-           plan->microseconds < LONGEST_MICROSECONDS && !view_is_empty(&work->product->d) &&
+    return route_without_repack(plan->route) == GEMMD_ROUTE_CUBLASLT &&
+           plan->microseconds < LIBRARY_MICROSECONDS + STEP_MICROSECONDS * plan->step_count &&
+           !view_is_empty(&work->product->d) &&
            !cudaStreamIsCapturing(cuda_backend_stream(work->backend, work->stream), &capture) &&
            capture == cudaStreamCaptureStatusNone;
 }
@@ -51,14 +55,18 @@ static struct arguments arguments_of(const struct cuda_work *work)
 {
     const struct product *product = work->product;
     struct arguments arguments = {
+        .scratch = work->plan->scratch_size > 0 ? work->scratch : 0,
+        .first_column = product->first_column,
         .alpha = product->options.alpha,
         .beta = product->options.beta,
+        .step_count = work->plan->step_count,
         .alignment = work->plan->alignment,
         .algorithm = work->plan->algorithm,
         .stream = work->stream,
     };
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
         arguments.starts[operand] = product->operands[operand].start;
+    memcpy(arguments.steps, work->plan->steps, work->plan->step_count * sizeof *arguments.steps);
     return arguments;
 }
 

@@ -31,5 +31,6 @@ void cuda_solver_return(const struct solver *solver, const struct solver_step *s
 bool cuda_solver_read_info(struct solver *solver, int32_t *info, struct error *error);
 
 // A gesdd by the polar decomposition, which is several times as fast as gesvd but does not take
-// every matrix. Says whether it has made the results. It leaves A as it was.
+// every matrix. It is for a solve that routine_tries_polar, and says whether it has made the
+// results. It leaves A as it was.
 bool cuda_solver_try_polar(struct solver *solver, const struct solver_step *step);
