@@ -16,7 +16,7 @@ enum {
 
 // Among a routine's arguments, in Fortran's order.
 struct glance_places {
-    int m, n, k, side, lwork;
+    int m, n, k, side, job, lwork;
     int count, scalars, real_scalars; // the last are real in the complex routines too
 };
 
@@ -29,6 +29,7 @@ GLANCE_INLINE struct glance_places glance_places_of(enum routine routine)
         m = GLANCE_ABSENT,
         k = m,
         side = m,
+        job = m,
         lwork = m
     };
     enum {
@@ -49,10 +50,11 @@ GLANCE_INLINE struct glance_places glance_places_of(enum routine routine)
                                       n,                                                           \
                                       k,                                                           \
                                       side,                                                        \
+                                      job,                                                         \
                                       lwork,                                                       \
                                       count,                                                       \
-                                      (alpha >= 0) + (beta >= 0),                                  \
-                                      (real_alpha >= 0) + (real_beta >= 0)};                       \
+                                      .scalars = (alpha >= 0) + (beta >= 0),                       \
+                                      .real_scalars = (real_alpha >= 0) + (real_beta >= 0)};       \
     }
 #define COMPLEX_BLAS(routine, c, z, arguments, ...) BLAS(routine, , , c, z, arguments, )
 #define LAPACK BLAS
@@ -82,12 +84,14 @@ GLANCE_INLINE int32_t glance_integer(bool cblas, const uint64_t *words, int plac
     return cblas ? (int32_t)words[place] : *(const int32_t *)words[place];
 }
 
-GLANCE_INLINE bool glance_is_left(bool cblas, const uint64_t *words, int place)
+// In upper case. Only the side is ever asked of CBLAS.
+GLANCE_INLINE char glance_letter(bool cblas, const uint64_t *words, int place)
 {
     if (place == GLANCE_ABSENT)
-        return false;
-    return cblas ? (int32_t)words[place] == GLANCE_CBLAS_LEFT
-                 : (*(const char *)words[place] | 0x20) == 'l';
+        return 0;
+    if (cblas)
+        return (int32_t)words[place] == GLANCE_CBLAS_LEFT ? 'L' : 'R';
+    return (char)(*(const char *)words[place] & ~('a' - 'A'));
 }
 
 GLANCE_INLINE struct glance glance_at(enum routine routine, gemmd_dtype dtype, bool cblas,
@@ -97,7 +101,8 @@ GLANCE_INLINE struct glance glance_at(enum routine routine, gemmd_dtype dtype, b
     words += cblas; // past the layout
     struct solve solve = {.routine = routine,
                           .dtype = dtype,
-                          .side = glance_is_left(cblas, words, places.side) ? 'L' : 'R',
+                          .side = glance_letter(cblas, words, places.side),
+                          .job = glance_letter(cblas, words, places.job),
                           .m = glance_integer(cblas, words, places.m),
                           .n = glance_integer(cblas, words, places.n),
                           .k = glance_integer(cblas, words, places.k)};

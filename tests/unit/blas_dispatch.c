@@ -162,8 +162,8 @@ Test(blas_dispatch, a_glance_sees_the_size_and_the_output_of_every_symbols_call)
         double operands[ROUTINE_OPERANDS];
         struct call read, call = {
                               &host,
-                              {host.routine, host.dtype, "LR"[i / 2 % 2], 'U', 'N', 'N', 'N', 'V',
-                               .m = 11, .n = 7, .k = 3},
+                              {host.routine, host.dtype, "LR"[i / 2 % 2], 'U', 'N', 'N', 'N',
+                               "NV"[i / 2 % 2], .m = 11, .n = 7, .k = 3},
                               .operands = {operands, operands + 1, operands + 2, operands + 3},
                               .lwork = i / 2 % 2 ? -1 : 1,
                           };
