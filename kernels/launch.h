@@ -32,6 +32,7 @@ struct launch_context {
     uint64_t workspace; // LAUNCH_WORKSPACE_SIZE bytes, undefined between launches
     uint64_t counters;  // 32-bit words up to LAUNCH_EARLY_COUNTER, zero between launches
     unsigned processors;
+    uint64_t cache_size; // of the L2
     // A kernel's blocks may start while the one before it ends, which hides the gap between them.
     // So each must call dependency_wait() before it touches global memory, but for that counter.
     bool starts_early;

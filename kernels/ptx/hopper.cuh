@@ -163,6 +163,17 @@ __device__ inline void box_load(uint32_t to, const CUtensorMap *map, int3 corner
                      : "memory");
 }
 
+// The same for one block, and bytes that the L2 is to drop before any others.
+__device__ inline void box_load_fleeting(uint32_t to, const CUtensorMap *map, int3 corner,
+                                         uint32_t barrier)
+{
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;\n"
+                 "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], policy; }" ::"r"(to),
+                 "l"(map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(barrier)
+                 : "memory");
+}
+
 // Stores 16 rows by 16 columns of a 16-bit type from the registers in which wgmma leaves them. Lane
 // i gives the address of row i % 16, half i / 16.
 __device__ inline void matrix_store(uint32_t to, uint4 pairs)

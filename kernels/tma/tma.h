@@ -163,6 +163,19 @@ KERNEL_ARITHMETIC struct tma_unit tma_unit_at(struct tma_schedule schedule,
     return unit;
 }
 
+// A product that reads a large B once leaves only B's end in the L2, which the next product with
+// that B evicts before it gets there. So only this many steps of each tile are cached as usual, and
+// survive the others. Half of the L2 may hold copies for its other half, so more would not stay.
+KERNEL_ARITHMETIC unsigned tma_cached_steps(const struct kernel_product *product,
+                                            struct tma_options options, uint64_t cache_size)
+{
+    struct tma_schedule schedule = tma_schedule_of(product, options);
+    bool is_read_once = schedule.units == schedule.across && options.cluster == 1;
+    if (!is_read_once || 2 * product->n * product->k <= cache_size / 2)
+        return schedule.steps;
+    return (unsigned)(cache_size * 2 / 5 / (product->n * TMA_LINE));
+}
+
 // A selecting cluster must keep to its rows. With one band, it does if there are as many clusters
 // for each tile down.
 KERNEL_ARITHMETIC unsigned tma_selecting_clusters(struct tma_schedule schedule, unsigned most)

@@ -26,17 +26,23 @@ class PanelSource
 
     // Of the panel whose first element is in that row and step of k.
     __device__ void load(uint32_t panel, uint32_t barrier, const CUtensorMap *map, int batch,
-                         int row, int k) const
+                         int row, int k, bool is_fleeting = false) const
     {
         constexpr tma_box across = tma_box_of(Extent, false, 1);
         panel += line * TMA_LINE;
         batch = has_batch ? batch : 0;
+        auto load_box = [&](uint32_t to, int3 corner) {
+            if (is_fleeting)
+                box_load_fleeting(to, map, corner, barrier);
+            else
+                box_load(to, map, corner, barrier, sharers);
+        };
         if (k_major)
-            return box_load(panel, map, {k, row + line, batch}, barrier, sharers);
+            return load_box(panel, {k, row + line, batch});
 #pragma unroll
         for (unsigned copy = 0; copy < across.copies; copy++)
-            box_load(panel + copy * across.copy_pitch, map,
-                     {row + int(copy * across.width), k + line, batch}, barrier, sharers);
+            load_box(panel + copy * across.copy_pitch,
+                     {row + int(copy * across.width), k + line, batch});
     }
 
   private:
@@ -80,7 +86,7 @@ __device__ void produce(const Work &work, uint32_t shared, unsigned turn)
                 uint32_t stage = shared + ring.offset();
                 a.load(stage, ring.full(), a_map, at.batch, a_line, step * TMA_STEP);
                 b.load(stage + b_panel, ring.full(), &work.b, at.batch, at.col,
-                       step * TMA_STEP - at.shift);
+                       step * TMA_STEP - at.shift, Kind == PLAIN && step >= work.cached_steps);
             }
         }
         step -= work.schedule.steps;

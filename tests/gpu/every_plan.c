@@ -156,6 +156,17 @@ Test(every_plan, is_right_on_a_few_rows_of_every_other_type)
     fixture_close(&fixture);
 }
 
+Test(every_plan, is_right_against_a_weight_that_outgrows_the_cache)
+{
+    struct fixture fixture = fixture_open();
+    for (unsigned i = 0; i < 2; i++) {
+        struct trial trial = trial_make("large weight", GEMMD_BF16, 1, 3, 4200, 4008, layouts[i]);
+        run_candidates(&fixture, &trial);
+    }
+    cr_expect_eq(fixture.failures, 0, "%u plans gave a wrong result", fixture.failures);
+    fixture_close(&fixture);
+}
+
 Test(every_plan, is_right_for_a_card_with_less_shared_memory)
 {
     struct fixture fixture = fixture_open();

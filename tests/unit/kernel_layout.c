@@ -115,6 +115,23 @@ Test(kernel_layout, the_tma_schedule_covers_each_row_of_each_tile_once)
     }
 }
 
+Test(kernel_layout, only_a_large_b_that_is_read_once_spares_the_cache)
+{
+    const uint64_t cache = 50 << 20;
+    const struct tma_options low = {TMA_LOW_TILE, 1, 1};
+    const struct kernel_product skinny = {.batch = 1, .m = 16, .n = 16384, .k = 4096};
+    cr_expect_eq(tma_cached_steps(&skinny, low, cache) * skinny.n * TMA_LINE, 20 << 20);
+
+    struct kernel_product others[] = {skinny, skinny, skinny};
+    others[0].m = 65;
+    others[1].batch = 2;
+    others[2].n = 2048;
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+        cr_expect_eq(tma_cached_steps(&others[i], low, cache), skinny.k / TMA_STEP, "case %zu", i);
+    cr_expect_eq(tma_cached_steps(&skinny, (struct tma_options){TMA_LOW_TILE, 2, 1}, cache),
+                 skinny.k / TMA_STEP, "a load for two blocks takes no hint");
+}
+
 Test(kernel_layout, every_row_of_a_phase_starts_on_a_chunk_after_its_shift)
 {
     for (unsigned i = 0; i < 256; i++) {

@@ -108,6 +108,7 @@ static bool create_streams(struct backend *backend, struct error *error)
         context->workspace = (uintptr_t)workspace;
         context->counters = (uintptr_t)counters;
         context->processors = backend->traits.processors;
+        context->cache_size = attribute(backend, cudaDevAttrL2CacheSize);
         context->starts_early = backend->traits.capability == 90;
         status = cudaStreamCreateWithPriority(&context->stream, cudaStreamNonBlocking,
                                               i < BACKEND_BULK_STREAMS ? low : high);
