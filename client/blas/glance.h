@@ -25,37 +25,19 @@ struct glance_places {
 #pragma GCC diagnostic ignored "-Wshadow"
 GLANCE_INLINE struct glance_places glance_places_of(enum routine routine)
 {
-    enum {
-        m = GLANCE_ABSENT,
-        k = m,
-        side = m,
-        job = m,
-        lwork = m
-    };
-    enum {
-        alpha = GLANCE_ABSENT,
-        beta = alpha,
-        real_alpha = alpha,
-        real_beta = alpha
-    };
+    // clang-format off
+    enum { m = GLANCE_ABSENT, k = m, side = m, job = m, lwork = m };
+    enum { alpha = GLANCE_ABSENT, beta = alpha, real_alpha = alpha, real_beta = alpha };
     switch (routine) {
 #define GLANCE_LIST(...) __VA_ARGS__
 #define BLAS(routine, s, d, c, z, arguments, ...)                                                  \
     case routine: {                                                                                \
-        enum {                                                                                     \
-            GLANCE_LIST arguments,                                                                 \
-            count                                                                                  \
-        };                                                                                         \
-        return (struct glance_places){m,                                                           \
-                                      n,                                                           \
-                                      k,                                                           \
-                                      side,                                                        \
-                                      job,                                                         \
-                                      lwork,                                                       \
-                                      count,                                                       \
+        enum { GLANCE_LIST arguments, count };                                                     \
+        return (struct glance_places){m, n, k, side, job, lwork, count,                            \
                                       .scalars = (alpha >= 0) + (beta >= 0),                       \
                                       .real_scalars = (real_alpha >= 0) + (real_beta >= 0)};       \
     }
+        // clang-format on
 #define COMPLEX_BLAS(routine, c, z, arguments, ...) BLAS(routine, , , c, z, arguments, )
 #define LAPACK BLAS
 #include "vocabulary/routines.h"
