@@ -54,7 +54,7 @@ static void inherit_workspace(struct job *job)
 {
     struct job *ahead = TAILQ_PREV(job, job_list, link);
     if (!job->workspace || !ahead || !ahead->workspace || ahead->demand.mode != MODE_TASK ||
-        ahead->demand.workspace_size != job->demand.workspace_size ||
+        ahead->workspace->size != job->workspace->size ||
         arena_memory(ahead->workspace)->arena != &job_heap(job)->reserve)
         return;
     struct pool_block *own = job->workspace;
