@@ -11,9 +11,7 @@
 #include "plan/key_table.h"
 
 enum {
-    // A longer plan hides its launches.
-    LIBRARY_MICROSECONDS = 16,
-    STEP_MICROSECONDS = 4,
+    LONGEST_MICROSECONDS = 100, // a graph also starts half a microsecond sooner on the device
 };
 
 // What the launches depend on, beside the product's key. The rest of a plan of the library's
@@ -45,8 +43,7 @@ static bool is_worth_replaying(const struct cuda_work *work)
     const struct plan *plan = work->plan;
     enum cudaStreamCaptureStatus capture;
     return route_without_repack(plan->route) == GEMMD_ROUTE_CUBLASLT &&
-           plan->microseconds < LIBRARY_MICROSECONDS + STEP_MICROSECONDS * plan->step_count &&
-           !view_is_empty(&work->product->d) &&
+           plan->microseconds < LONGEST_MICROSECONDS && !view_is_empty(&work->product->d) &&
            !cudaStreamIsCapturing(cuda_backend_stream(work->backend, work->stream), &capture) &&
            capture == cudaStreamCaptureStatusNone;
 }
