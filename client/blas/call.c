@@ -119,7 +119,7 @@ static bool cursor_next(struct cursor *cursor)
 
 static char read_letter(const struct cursor *cursor, uint64_t word)
 {
-    if (!cursor->host->cblas) {
+    if (!cursor->host->cblas || !cursor->field.letters) {
         char letter = *(const char *)word;
         return (char)(letter >= 'a' && letter <= 'z' ? letter - 'a' + 'A' : letter);
     }
@@ -256,7 +256,7 @@ void call_write(const struct call *call, struct call_words *words)
             memcpy(&arguments->reals[cursor.place], from, sizeof(double));
         else if (field->kind == POINTER || (host->cblas && field->kind == INTEGER))
             memcpy(word, from, sizeof *word);
-        else if (host->cblas && field->kind == LETTER)
+        else if (host->cblas && field->letters)
             *word = (uint64_t)(strchr(field->letters, *(const char *)from) - field->letters +
                                field->first_number);
         else
