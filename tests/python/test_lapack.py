@@ -50,10 +50,14 @@ def replace_lines(name, replacements):
     return lines
 
 
+# Whole, each makes over a million jobs. So its three counts of right sides are tests of their own.
+@pytest.mark.parametrize("part", range(3) if WHOLE else [0])
 @pytest.mark.parametrize("precision", "sdcz")
-def test_the_linear_testers_pass(daemon, precision):
+def test_the_linear_testers_pass(daemon, precision, part):
     sizes = ["3", "0 4 7", "3", "0 1 7", "1", "2", "1", "3", "0"]
     lines = replace_lines(f"{precision}test.in", sizes)
+    assert int(lines[5].split()[0]) == (3 if WHOLE else 1)
+    lines[5:7] = "1", lines[6].split()[part]
     paths = [precision.upper() + kind for kind in ("GE", "PO", "TR", "QR", "LS")]
     lines[16:] = [line for line in lines[16:] if line[:3] in paths]
     result = run_tester(daemon, f"xlintst{precision}", "\n".join(lines) + "\n", paths)
