@@ -23,7 +23,8 @@ static struct policy policy;
 static struct experience experience = EXPERIENCE_NONE;
 static struct tally *tally;
 
-_Thread_local struct dispatch_thread dispatch_thread;
+// GCC does not take the model from the declaration.
+_Thread_local struct dispatch_thread dispatch_thread __attribute__((tls_model("initial-exec")));
 
 static void dispatch_reset_in_child(void)
 {
