@@ -88,8 +88,8 @@ GLANCE_INLINE struct glance glance_at(enum routine routine, gemmd_dtype dtype, b
                           .m = glance_integer(cblas, words, places.m),
                           .n = glance_integer(cblas, words, places.n),
                           .k = glance_integer(cblas, words, places.k)};
-    bool is_real = dtype == GEMMD_F32 || dtype == GEMMD_F64;
-    int reals = cblas ? places.real_scalars + is_real * places.scalars : 0; // which take no word
+    // CBLAS passes real scalars by value, and they take no word.
+    int reals = cblas ? places.real_scalars + (dtype_is_complex(dtype) ? 0 : places.scalars) : 0;
     return (struct glance){.flops = fabs(routine_flops(&solve)),
                            .is_query = glance_integer(cblas, words, places.lwork) == -1,
                            .output = words[places.count - reals - 2]};

@@ -59,11 +59,6 @@ bool dtype_is_fp8(gemmd_dtype dtype)
     return dtype == GEMMD_E4M3 || dtype == GEMMD_E5M2;
 }
 
-bool dtype_is_complex(gemmd_dtype dtype)
-{
-    return dtype == GEMMD_C64 || dtype == GEMMD_C128;
-}
-
 gemmd_dtype dtype_accumulator(gemmd_dtype input)
 {
     return facts(input)->accumulator;

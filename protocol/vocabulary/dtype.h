@@ -15,7 +15,11 @@ unsigned dtype_size(gemmd_dtype dtype); // in bytes; 0 for what is no type
 
 bool dtype_is_half(gemmd_dtype dtype); // f16 or bf16
 bool dtype_is_fp8(gemmd_dtype dtype);
-bool dtype_is_complex(gemmd_dtype dtype);
+
+static inline bool dtype_is_complex(gemmd_dtype dtype)
+{
+    return dtype == GEMMD_C64 || dtype == GEMMD_C128;
+}
 
 // For A and B of type `input`. Both give GEMMD_DTYPE_NONE if that is no input type.
 gemmd_dtype dtype_accumulator(gemmd_dtype input);

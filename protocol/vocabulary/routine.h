@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "dtype.h"
 #include "error.h"
 
 enum routine {
@@ -83,7 +84,7 @@ static inline __attribute__((always_inline)) double routine_flops(const struct s
     double m = (double)solve->m, n = (double)solve->n, k = (double)solve->k;
     double side = solve->side == 'L' ? m : n, least = m < n ? m : n, most = m < n ? n : m;
     double vectors = solve->job != 'N';
-    double factor = solve->dtype == GEMMD_C64 || solve->dtype == GEMMD_C128 ? 4 : 1;
+    double factor = dtype_is_complex(solve->dtype) ? 4 : 1;
     switch (solve->routine) {
 #define BLAS(routine, s, d, c, z, arguments, flops, ...)                                           \
     case routine:                                                                                  \
