@@ -19,8 +19,11 @@ void waiters_init(struct waiters *waiters)
 
 void waiters_wake(struct waiters *waiters)
 {
-    while (!TAILQ_EMPTY(&waiters->waiting))
-        waiter_wake(TAILQ_FIRST(&waiters->waiting));
+    for (struct waiter *last; (last = TAILQ_LAST(&waiters->waiting, waiter_list));) {
+        waiter_leave(last);
+        TAILQ_INSERT_HEAD(&waiters->woken, last, link);
+        last->list = &waiters->woken;
+    }
 }
 
 struct waiter *waiters_take(struct waiters *waiters)

@@ -21,8 +21,10 @@ struct waiter {
 };
 
 void waiters_init(struct waiters *waiters);
-void waiters_wake(struct waiters *waiters);           // all that wait, oldest first
-struct waiter *waiters_take(struct waiters *waiters); // the first that was woken, or NULL
+// All that wait, oldest first. They go before those woken already, or whoever has just given
+// something back could always take it again.
+void waiters_wake(struct waiters *waiters);
+struct waiter *waiters_take(struct waiters *waiters); // the first of the woken, or NULL
 
 void waiter_wake(struct waiter *waiter);
 void waiter_wait(struct waiter *waiter); // unless it is woken already
