@@ -35,6 +35,19 @@ static bool become_frugal(struct job *job)
     return true;
 }
 
+// The job ahead on the stream will be done with its workspace before this one begins. So a run of
+// like jobs needs a single one, which stays in the L2 and keeps its address.
+static bool share_workspace(struct job *job)
+{
+    const struct job *ahead = TAILQ_PREV(job, job_list, link);
+    if (!ahead || job->demand.mode != MODE_TASK || ahead->demand.mode != MODE_TASK ||
+        ahead->demand.workspace_size != job->demand.workspace_size ||
+        !heap_share_workspace(job_heap(job), ahead->workspace))
+        return false;
+    job->workspace = ahead->workspace;
+    return true;
+}
+
 enum readiness provision_reserve(struct job *job, struct error *error)
 {
     for (unsigned operand = 0; operand < job->operation->operand_count; operand++) {
@@ -45,7 +58,7 @@ enum readiness provision_reserve(struct job *job, struct error *error)
         if (readiness != READY)
             return readiness;
     }
-    if (job->demand.workspace_size > 0) {
+    if (job->demand.workspace_size > 0 && !share_workspace(job)) {
         enum readiness readiness =
             heap_take_workspace(job_heap(job), job->demand.workspace_size, &job->workspace, error);
         if (readiness != READY)

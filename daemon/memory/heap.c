@@ -133,14 +133,31 @@ enum readiness heap_take_workspace(struct heap *heap, uint64_t size, struct pool
         heap->borrowing_barred ? WAITING : take_block(heap, size, false, block, error);
     if (readiness == READY)
         heap->borrowed_bytes += (*block)->size;
-    return readiness == FAILED && small && heap->reserve.pool.used > 0 ? WAITING : readiness;
+    if (readiness != FAILED || !small || heap->reserve.pool.used == 0)
+        return readiness;
+    heap->reserve_wanted = true;
+    return WAITING;
+}
+
+bool heap_share_workspace(const struct heap *heap, struct pool_block *block)
+{
+    if (heap->borrowing_barred || heap->reserve_wanted)
+        return false;
+    block->sharers++;
+    return true;
 }
 
 void heap_return_workspace(struct heap *heap, struct pool_block *block)
 {
+    if (block->sharers > 0) {
+        block->sharers--;
+        return;
+    }
     if (arena_memory(block)->arena == &heap->general) {
         heap->borrowed_bytes -= block->size;
         heap->borrowing_barred = false;
+    } else {
+        heap->reserve_wanted = false;
     }
     arena_free(block);
 }

@@ -9,6 +9,7 @@ struct heap {
     struct arena general, reserve;
     uint64_t borrowed_bytes;
     bool borrowing_barred; // until some is returned, for someone is waiting for that
+    bool reserve_wanted;   // likewise
 
     TAILQ_HEAD(, replica) replicas; // that are filled; the least recently used is first
     uint64_t replica_bytes;         // also of those that are not, or that only jobs still hold
@@ -30,6 +31,9 @@ void heap_warm_up(struct heap *heap);
 uint64_t heap_workspace_limit(const struct heap *heap, bool frugal);
 enum readiness heap_take_workspace(struct heap *heap, uint64_t size, struct pool_block **block,
                                    struct error *error);
+// Gives a workspace one more holder, who returns it like the first. But not while anyone waits for
+// memory, from whom a run of holders could keep it for ever.
+bool heap_share_workspace(const struct heap *heap, struct pool_block *block);
 void heap_return_workspace(struct heap *heap, struct pool_block *block);
 // Bytes that buffers could have, once workspaces and replicas had made way.
 uint64_t heap_room(const struct heap *heap);

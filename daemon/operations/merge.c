@@ -47,24 +47,8 @@ static void send_steps(struct task *const *tasks, size_t count)
     send_copies(tasks, count, true);
 }
 
-// The job ahead on the stream will be done with its workspace before this one begins. So they
-// trade, and a run of like jobs uses a single one, which stays in the L2 and keeps its address.
-// Only the reserve's are passed on: an allocation may be waiting for one that is borrowed.
-static void inherit_workspace(struct job *job)
-{
-    struct job *ahead = TAILQ_PREV(job, job_list, link);
-    if (!job->workspace || !ahead || !ahead->workspace || ahead->demand.mode != MODE_TASK ||
-        ahead->workspace->size != job->workspace->size ||
-        arena_memory(ahead->workspace)->arena != &job_heap(job)->reserve)
-        return;
-    struct pool_block *own = job->workspace;
-    job->workspace = ahead->workspace;
-    ahead->workspace = own;
-}
-
 static void send_alone(struct job *job, task_callback *on_end)
 {
-    inherit_workspace(job);
     struct task *task = launch_begin(job, false, on_end);
     send_steps(&task, 1);
 }

@@ -28,6 +28,7 @@ struct pool_block {
     struct pool_slab *slab;
     uint64_t offset, size;
     bool free;
+    unsigned sharers;                  // the user's; 0 in a new block
     struct pool_block *before, *after; // its neighbours in the slab
     LIST_ENTRY(pool_block) link;
 };

@@ -111,7 +111,7 @@ Test(order, large_jobs_of_one_connection_keep_their_dependencies)
     daemon_fixture_stop();
 }
 
-// They pass one workspace on, and the second time must also run again on a new worker.
+// They need no more workspace than one alone. In the last round they run again on a new worker.
 Test(order, like_jobs_in_a_row_keep_their_own_operands)
 {
     enum {
@@ -120,21 +120,56 @@ Test(order, like_jobs_in_a_row_keep_their_own_operands)
     };
     daemon_fixture_connect(daemon_start(NULL));
     struct raw_matrix ones = raw_device(&client, SIDE, SIDE, 1), outputs[JOBS];
-    const int wakers[] = {SIGCONT, SIGKILL};
-    for (unsigned round = 0; round < 2; round++) {
-        for (unsigned i = 0; i < JOBS; i++)
+    double workspaces[3];
+    for (unsigned round = 0; round < 3; round++) {
+        unsigned jobs = round == 0 ? 1 : JOBS;
+        for (unsigned i = 0; i < jobs; i++)
             outputs[i] = raw_device(&client, 1, SIDE, 0);
         // The worker must have mapped all that they use.
         RAW_OK(raw_call(&client, raw_gemm(raw_inline(1, SIDE, 0), ones, outputs[0])));
         pid_t worker = raw_await_worker(&client);
         kill(worker, SIGSTOP);
-        for (unsigned i = 0; i < JOBS; i++)
+        double idle = raw_status(&client, "pool.used_bytes");
+        for (unsigned i = 0; i < jobs; i++)
             raw_queue(&client, raw_gemm(raw_inline(1, SIDE, (float)(i + 1)), ones, outputs[i]), -1);
-        raw_await_status(&client, "workers.0.running", JOBS);
-        kill(worker, wakers[round]);
-        for (unsigned i = 0; i < JOBS; i++)
+        raw_await_status(&client, "workers.0.running", jobs);
+        workspaces[round] = raw_status(&client, "pool.used_bytes") - idle;
+        cr_assert(workspaces[round] > 0 && workspaces[round] == workspaces[0]);
+        kill(worker, round == 2 ? SIGKILL : SIGCONT);
+        for (unsigned i = 0; i < jobs; i++)
             cr_assert(raw_holds(&client, outputs[i], (float)(i + 1) * SIDE));
     }
+    daemon_fixture_stop();
+}
+
+Test(order, a_run_of_like_jobs_lets_go_of_a_workspace_that_an_allocation_waits_for)
+{
+    enum {
+        SIDE = 400 // too large for the reserve
+    };
+    daemon_fixture_connect(daemon_start("--pool-size", "16M", NULL));
+    struct raw other = raw_connect(&gemmd);
+    struct raw_matrix d = raw_device(&client, SIDE, 1, 0);
+    struct request product =
+        raw_gemm(raw_host(&client, SIDE, SIDE, 1), raw_device(&client, SIDE, 1, 1), d);
+    RAW_OK(raw_call(&client, product));
+    pid_t worker = raw_await_worker(&client);
+    kill(worker, SIGSTOP);
+    raw_queue(&client, product, -1);
+    raw_send(&client, product);
+    raw_await_status(&client, "workers.0.running", 2);
+
+    uint64_t allocation = raw_send(&other, raw_allocate(10 << 20));
+    raw_status(&other, "workers.0.running"); // so that the allocation has been looked at
+    raw_send(&client, product);
+    uint64_t later = raw_send(&client, raw_allocate(10 << 20)); // there is room for one
+    raw_status(&client, "workers.0.running");
+    cr_assert_eq(raw_status(&client, "workers.0.running"), 2);
+    kill(worker, SIGCONT);
+    RAW_OK(raw_await(&other, allocation));
+    RAW_EXPECT(raw_await(&client, later), GEMMD_OUT_OF_MEMORY, "");
+    cr_assert(raw_holds(&client, d, SIDE));
+    raw_close(&other);
     daemon_fixture_stop();
 }
 
