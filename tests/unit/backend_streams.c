@@ -157,7 +157,7 @@ Test(streams, operands_may_lie_in_pinned_host_memory)
 static void repeat(struct fixture *fixture, struct trial trial, unsigned times)
 {
     struct plan plan;
-    cr_assert(fixture_plan(fixture, &trial, GEMMD_ROUTE_CUBLASLT, &plan) ||
+    cr_assert(fixture_plan(fixture, &trial, trial.product.options.route, &plan) ||
               fixture_plan(fixture, &trial, GEMMD_ROUTE_AUTO, &plan));
     for (trial.seed = 0; trial.seed < times; trial.seed++) {
         struct trial_data data = trial_data_make(&trial);
@@ -177,9 +177,12 @@ Test(streams, a_repeated_product_follows_its_values_and_its_arguments)
         trial_make("split", GEMMD_F16, 1, 16, 64, 4096, "nt"),
         trial_make("wide", GEMMD_F64, 1, 48, 64, 96, "nn"),
         trial_make("copied", GEMMD_I8, 1, 45, 67, 89, "nn"),
+        trial_make("ours", GEMMD_BF16, 1, 131, 135, 137, "nt"),
     };
     for (size_t i = 0; i < sizeof trials / sizeof *trials; i++) {
         struct trial trial = trials[i];
+        bool is_last = i + 1 == sizeof trials / sizeof *trials;
+        trial.product.options.route = is_last ? GEMMD_ROUTE_REPACK_TMA : GEMMD_ROUTE_CUBLASLT;
         trial.product.options.alpha.real = 2;
         trial_add_c(&trial, 2, GEMMD_DTYPE_NONE, VIEW_ROW_MAJOR);
         repeat(&fixture, trial, BACKEND_REPEATS + 3);

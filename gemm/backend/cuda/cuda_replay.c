@@ -1,6 +1,6 @@
-// backend_multiply. The host takes longer to call cuBLASLt than the device to run a short product.
-// So one that comes again and again, with the very same arguments, becomes a graph, which is
-// cheaper to launch. A graph holds addresses, and no values of the operands.
+// backend_multiply. The host takes longer to call cuBLASLt, or to launch two kernels, than the
+// device to run a short product. So one that comes again and again, with the very same arguments,
+// becomes a graph, which is cheaper to launch. A graph holds addresses, and no values of operands.
 #include "cuda_replay.h"
 
 #include <stdlib.h>
@@ -11,18 +11,22 @@
 #include "plan/key_table.h"
 
 enum {
-    LONGEST_MICROSECONDS = 100, // a graph also starts half a microsecond sooner on the device
+    LIBRARY_MICROSECONDS = 100, // a graph also starts half a microsecond sooner on the device
+    OWN_MICROSECONDS = 12,      // a longer plan gains more by starting while the last one ends
 };
 
-// What the launches depend on, beside the product's key. The rest of a plan of the library's
+// What the launches depend on, beside the product's key. The rest of a plan
 // follows from these. It is compared as bytes.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
 struct arguments {
-    uint64_t starts[OPERAND_COUNT], scratch, first_column;
+    uint64_t starts[OPERAND_COUNT], scratch, first_column, packed_offset;
+    uint64_t scratch_size, scores_size;
     struct scalar alpha, beta;
     struct step steps[PLAN_MAX_STEPS];
-    unsigned step_count, alignment, algorithm, stream;
+    gemmd_route route;
+    unsigned step_count, alignment, algorithm, tile, splits, cluster, phases;
+    uint64_t stream;
 };
 #pragma GCC diagnostic pop
 
@@ -38,12 +42,18 @@ struct cuda_replays {
     struct replay all[KEY_TABLE_SIZE];
 };
 
+static bool gains_as_graph(const struct plan *plan)
+{
+    if (route_without_repack(plan->route) == GEMMD_ROUTE_CUBLASLT)
+        return plan->microseconds < LIBRARY_MICROSECONDS;
+    return plan->route == GEMMD_ROUTE_REPACK_TMA && plan->steps[0].kind == STEP_COPY &&
+           plan->microseconds < OWN_MICROSECONDS;
+}
+
 static bool is_worth_replaying(const struct cuda_work *work)
 {
-    const struct plan *plan = work->plan;
     enum cudaStreamCaptureStatus capture;
-    return route_without_repack(plan->route) == GEMMD_ROUTE_CUBLASLT &&
-           plan->microseconds < LONGEST_MICROSECONDS && !view_is_empty(&work->product->d) &&
+    return gains_as_graph(work->plan) && !view_is_empty(&work->product->d) &&
            !cudaStreamIsCapturing(cuda_backend_stream(work->backend, work->stream), &capture) &&
            capture == cudaStreamCaptureStatusNone;
 }
@@ -54,11 +64,19 @@ static struct arguments arguments_of(const struct cuda_work *work)
     struct arguments arguments = {
         .scratch = work->plan->scratch_size > 0 ? work->scratch : 0,
         .first_column = product->first_column,
+        .packed_offset = packing_is_present(&product->options.packing) ? product->packed_offset : 0,
+        .scratch_size = work->plan->scratch_size,
+        .scores_size = work->plan->scores_size,
         .alpha = product->options.alpha,
         .beta = product->options.beta,
+        .route = work->plan->route,
         .step_count = work->plan->step_count,
         .alignment = work->plan->alignment,
         .algorithm = work->plan->algorithm,
+        .tile = work->plan->tile,
+        .splits = work->plan->splits,
+        .cluster = work->plan->cluster,
+        .phases = work->plan->phases,
         .stream = work->stream,
     };
     for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)

@@ -1,4 +1,4 @@
-// The graphs from which backend_multiply replays short products of the library's.
+// The graphs from which backend_multiply replays short products.
 #pragma once
 
 #include "vocabulary/error.h"
