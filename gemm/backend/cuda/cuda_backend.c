@@ -95,6 +95,7 @@ static bool read_traits(struct backend *backend, struct error *error)
 static bool create_streams(struct backend *backend, struct error *error)
 {
     const size_t share = LAUNCH_WORKSPACE_SIZE + COUNTERS_SIZE;
+    const unsigned cache_size = attribute(backend, cudaDevAttrL2CacheSize);
     int low = 0, high = 0;
     cudaError_t status = cudaDeviceGetStreamPriorityRange(&low, &high);
     if (status == cudaSuccess)
@@ -108,7 +109,7 @@ static bool create_streams(struct backend *backend, struct error *error)
         context->workspace = (uintptr_t)workspace;
         context->counters = (uintptr_t)counters;
         context->processors = backend->traits.processors;
-        context->cache_size = attribute(backend, cudaDevAttrL2CacheSize);
+        context->cache_size = cache_size;
         context->starts_early = backend->traits.capability == 90;
         status = cudaStreamCreateWithPriority(&context->stream, cudaStreamNonBlocking,
                                               i < BACKEND_BULK_STREAMS ? low : high);
