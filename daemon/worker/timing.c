@@ -9,9 +9,7 @@
 enum {
     LONGEST_COPY = 64 << 20,
     ENDS = 2,
-    END_BYTES = 256,          // of the board's sample, for each end of D
-    LEAST_BOUND_LAUNCHES = 5, // in a burst: a plan that has fewer is too long for launches to bind
-    STREAMED_LAUNCHES = 24,
+    END_BYTES = 256,        // of the board's sample, for each end of D
     SIGNALLED_LAUNCHES = 6, // that share a signal, as jobs do
 };
 
@@ -136,13 +134,13 @@ static bool launch_as_jobs(const struct timer *timer, const struct command_multi
 static bool time_launching(const struct timer *timer, const struct command_time *command,
                            uint64_t scratch, double *microseconds)
 {
-    if (command->lap.launches < LEAST_BOUND_LAUNCHES)
+    if (!command->lap.streams)
         return true;
     if (!launch_as_jobs(timer, &command->multiply, scratch, BACKEND_REPEATS + 1))
         return false;
     uint64_t start = spin_clock_ns();
-    bool finished = launch_as_jobs(timer, &command->multiply, scratch, STREAMED_LAUNCHES);
-    *microseconds = (double)(spin_clock_ns() - start) / 1000 / STREAMED_LAUNCHES;
+    bool finished = launch_as_jobs(timer, &command->multiply, scratch, LAP_STREAMED_LAUNCHES);
+    *microseconds = (double)(spin_clock_ns() - start) / 1000 / LAP_STREAMED_LAUNCHES;
     return finished;
 }
 

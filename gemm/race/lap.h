@@ -6,15 +6,17 @@
 enum {
     LAP_MOST_BURSTS = 3,
     LAP_PROBES = 16,
+    LAP_STREAMED_LAUNCHES = 24,
 };
 
 struct lap {
     bool fills; // first gives the inputs random values, through the scratch, which can hold each
     unsigned launches, bursts; // the time is that of the median burst of so many launches
+    bool streams; // also times launches that are made as jobs are, after enough to be replayed
 };
 
 struct lap_result {
     double microseconds;      // for one launch; 0 if the back end refuses the plan
     float probes[LAP_PROBES]; // the first and the last elements of D
-    double launching;         // for one launch, made as a job is; 0 for a long plan
+    double launching;         // for one launch, made as a job is; 0 unless the lap streams
 };

@@ -257,6 +257,7 @@ const struct plan *race_next(const struct race *race, struct lap *lap)
         .fills = race->round == 0 && race->next == 0,
         .launches = (unsigned)fmin(ceil(BURST_MICROSECONDS / expected), MOST_LAUNCHES),
         .bursts = expected < LONG_LAP_MICROSECONDS ? LAP_MOST_BURSTS : 1,
+        .streams = expected < PLAN_SHORT_MICROSECONDS,
     };
     return &race->entrants[race->next].plan;
 }
