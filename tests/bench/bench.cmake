@@ -1,6 +1,6 @@
 # What the suites share.
 gemmd_test_library(bench-report
-  SOURCES floors.c kernel/cases.c options.c report.c shape.c
+  SOURCES floors.c kernel/cases.c options.c report.c shape.c stopwatch.c
   LIBRARIES protocol PkgConfig::jansson)
 
 if(GEMMD_SANITIZE)
@@ -24,7 +24,7 @@ set_target_properties(plan-model PROPERTIES PREFIX ""
   LIBRARY_OUTPUT_DIRECTORY ${GEMMD_TEST_DIRECTORY})
 
 add_executable(gemmd-bench)
-gemmd_test_target(gemmd-bench SOURCES child.c main.c peers/compiler.c stopwatch.c
+gemmd_test_target(gemmd-bench SOURCES child.c main.c peers/compiler.c
   LIBRARIES bench-report)
 # For its scripts and lists of shapes.
 file(CREATE_LINK ${CMAKE_CURRENT_LIST_DIR} ${GEMMD_TEST_DIRECTORY}/bench SYMBOLIC)

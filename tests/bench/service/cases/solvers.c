@@ -20,6 +20,7 @@ static const double TOLERANCE = 1e-6;       // of an operand's largest element
 static const double CLOSE = 1.1, FAR = 1.5; // as ratios of two times
 // A host's speed changes from one millisecond to the next, so short calls get many short turns.
 static const double TURN_US = 150, RACE_US = 1e5;
+static const double LONGEST_RACE_US = 3e6;
 static const double LONG_CALL_US = 3e5; // which needs no warming and no median, as in blas-sweep
 
 // A library's own copy of a problem.
@@ -29,6 +30,7 @@ struct contender {
     struct call_words words;
     const struct call *model;
     unsigned calls; // in a turn
+    uint64_t calls_made;
     int32_t info, found, rank;
 };
 
@@ -158,6 +160,7 @@ static double run_turn(void *context)
         host_run(&contender->host, &contender->words.arguments);
         time += stopwatch_now() - start;
     }
+    contender->calls_made += contender->calls;
     return time / contender->calls;
 }
 
@@ -221,21 +224,24 @@ static unsigned count_rounds(double one, double other)
 }
 
 // Where an operand lies in memory can change a call's time by more than the limit allows, so the
-// CPU is timed on gemmd's operands. gemmd goes last, and its result stays.
-static void race_briefly(struct contender contenders[2], struct runner runners[2], double gemmd_us)
+// CPU is timed on gemmd's operands. gemmd goes last, and its result stays. Returns the speed-up's
+// standard error, or 0 if there is no estimate.
+static double race_briefly(struct contender contenders[2], struct runner runners[2],
+                           double gemmd_us)
 {
     double cpu_us = run_turn(&contenders[1]);
     if (cpu_us > LONG_CALL_US && cpu_us > FAR * gemmd_us) {
         stopwatch_race(runners, 1, ROUNDS);
         runners[1].microseconds = cpu_us;
-        return;
+        return 0;
     }
     struct contender guest = contenders[0];
     guest.host = contenders[1].host;
     struct runner turns[] = {{.run = run_turn, .context = &guest}, runners[0]};
-    stopwatch_race(turns, 2, count_rounds(gemmd_us, cpu_us));
+    double error = stopwatch_race_closely(turns, count_rounds(gemmd_us, cpu_us), LONGEST_RACE_US);
     runners[0].microseconds = turns[1].microseconds;
     runners[1].microseconds = turns[0].microseconds;
+    return error;
 }
 
 // With a `small` model, the CPU is a slow peer.
@@ -248,21 +254,26 @@ static struct row race(const struct call *model, const struct call *small, const
     struct slow_peer slow = {.whole = &contenders[1]};
     struct runner runners[] = {{.run = run_turn, .context = &contenders[0]},
                                {.run = run_slow_peer, .context = &slow}};
+    uint64_t offloaded = tally_total(tally, TALLY_OFFLOADED).calls;
     *first = run_turn(&contenders[0]);
-    double again = run_turn(&contenders[0]);
+    double again = run_turn(&contenders[0]), error = 0;
     contenders[0].calls = (unsigned)ceil(TURN_US / (again + 1));
     if (small) {
         enter(&slow.small, small, BLAS_ON_CPU);
         stopwatch_race(runners, 2, ROUNDS);
         free_call(&slow.small.call);
     } else {
-        race_briefly(contenders, runners, again);
+        error = race_briefly(contenders, runners, again);
     }
     compare(&contenders[0], &contenders[1]);
     free_call(&contenders[0].call);
     free_call(&contenders[1].call);
     struct row row = {.route = blas_find_route(tally), .microseconds = runners[0].microseconds};
     row_add_peer(&row, "cpu", runners[1].microseconds);
+    offloaded = tally_total(tally, TALLY_OFFLOADED).calls - offloaded;
+    row.details =
+        json_pack("{sI sI so*}", "calls", (json_int_t)contenders[0].calls_made, "offloaded",
+                  (json_int_t)offloaded, "standard_error", error > 0 ? json_real(error) : NULL);
     return row;
 }
 
