@@ -235,9 +235,7 @@ static void send_lap(struct job *job)
     struct task_table *tasks = &job->device->tasks;
     struct lap lap;
     const struct plan *timed = race_next(tune->race, &lap);
-    unsigned streamed = lap.streams ? BACKEND_REPEATS + 1 + LAP_STREAMED_LAUNCHES : 0;
-    double cost =
-        LAP_MICROSECONDS + timed->microseconds * (lap.launches * (lap.bursts + 1) + streamed);
+    double cost = LAP_MICROSECONDS + timed->microseconds * lap_count_launches(&lap);
     struct task *task =
         task_begin(tasks, task_choose_stream(tasks, job->lane), NULL, cost, end_lap, job);
     task_enter_lane(task, job->lane);

@@ -130,13 +130,15 @@ static bool launch_as_jobs(const struct timer *timer, const struct command_multi
     return backend_finish(timer->backend, timer->stream, timer->error);
 }
 
+_Static_assert(LAP_UNTIMED_LAUNCHES == BACKEND_REPEATS + 1, "a plan is timed as it is replayed");
+
 // Jobs are launched one by one, which takes the host and the device longer than a burst's nodes do.
 static bool time_launching(const struct timer *timer, const struct command_time *command,
                            uint64_t scratch, double *microseconds)
 {
     if (!command->lap.streams)
         return true;
-    if (!launch_as_jobs(timer, &command->multiply, scratch, BACKEND_REPEATS + 1))
+    if (!launch_as_jobs(timer, &command->multiply, scratch, LAP_UNTIMED_LAUNCHES))
         return false;
     uint64_t start = spin_clock_ns();
     bool finished = launch_as_jobs(timer, &command->multiply, scratch, LAP_STREAMED_LAUNCHES);

@@ -6,6 +6,7 @@
 enum {
     LAP_MOST_BURSTS = 3,
     LAP_PROBES = 16,
+    LAP_UNTIMED_LAUNCHES = 33, // before the streamed ones
     LAP_STREAMED_LAUNCHES = 24,
 };
 
@@ -14,6 +15,13 @@ struct lap {
     unsigned launches, bursts; // the time is that of the median burst of so many launches
     bool streams; // also times launches that are made as jobs are, after enough to be replayed
 };
+
+// All that it makes, with the burst that warms up.
+static inline unsigned lap_count_launches(const struct lap *lap)
+{
+    return lap->launches * (lap->bursts + 1) +
+           (lap->streams ? LAP_UNTIMED_LAUNCHES + LAP_STREAMED_LAUNCHES : 0);
+}
 
 struct lap_result {
     double microseconds;      // for one launch; 0 if the back end refuses the plan
