@@ -172,17 +172,19 @@ static void repeat(struct fixture *fixture, struct trial trial, unsigned times)
 Test(streams, a_repeated_product_follows_its_values_and_its_arguments)
 {
     struct fixture fixture = fixture_open();
-    struct trial trials[] = {
-        trial_make("aligned", GEMMD_BF16, 1, 64, 128, 256, "nt"),
-        trial_make("split", GEMMD_F16, 1, 16, 64, 4096, "nt"),
-        trial_make("wide", GEMMD_F64, 1, 48, 64, 96, "nn"),
-        trial_make("copied", GEMMD_I8, 1, 45, 67, 89, "nn"),
-        trial_make("ours", GEMMD_BF16, 1, 131, 135, 137, "nt"),
+    const struct {
+        gemmd_route route;
+        struct trial trial;
+    } cases[] = {
+        {GEMMD_ROUTE_CUBLASLT, trial_make("aligned", GEMMD_BF16, 1, 64, 128, 256, "nt")},
+        {GEMMD_ROUTE_CUBLASLT, trial_make("split", GEMMD_F16, 1, 16, 64, 4096, "nt")},
+        {GEMMD_ROUTE_CUBLASLT, trial_make("wide", GEMMD_F64, 1, 48, 64, 96, "nn")},
+        {GEMMD_ROUTE_CUBLASLT, trial_make("copied", GEMMD_I8, 1, 45, 67, 89, "nn")},
+        {GEMMD_ROUTE_REPACK_TMA, trial_make("ours", GEMMD_BF16, 1, 131, 135, 137, "nt")},
     };
-    for (size_t i = 0; i < sizeof trials / sizeof *trials; i++) {
-        struct trial trial = trials[i];
-        bool is_last = i + 1 == sizeof trials / sizeof *trials;
-        trial.product.options.route = is_last ? GEMMD_ROUTE_REPACK_TMA : GEMMD_ROUTE_CUBLASLT;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct trial trial = cases[i].trial;
+        trial.product.options.route = cases[i].route;
         trial.product.options.alpha.real = 2;
         trial_add_c(&trial, 2, GEMMD_DTYPE_NONE, VIEW_ROW_MAJOR);
         repeat(&fixture, trial, BACKEND_REPEATS + 3);
