@@ -1,7 +1,12 @@
 #include "runner.h"
 
+#include "link/spin.h"
 #include "reporter.h"
 #include "timing.h"
+
+enum {
+    LONGEST_HOLD_NS = 30000, // enough for a client to send the rest of a sequence
+};
 
 static uint64_t address_of(struct runner *runner, const struct command_range *range)
 {
@@ -50,15 +55,70 @@ static uint64_t locate(struct runner *runner, struct command_multiply *step)
     return address_of(runner, &step->scratch);
 }
 
+static void note_outcome(struct runner *runner, const struct command_head *head)
+{
+    if (has_failed(runner, head->result))
+        runner->failed[head->result] = head->number;
+}
+
+// Multiplies
+
+static void launch_sequence(struct runner *runner)
+{
+    struct runner_sequence *sequence = &runner->sequence;
+    unsigned stream = sequence->heads->stream;
+    bool is_replayed = sequence->length == BACKEND_SEQUENCE &&
+                       backend_replay(runner->backend, stream, sequence->members);
+    for (unsigned i = 0; i < sequence->length; i++) {
+        const struct command_head *head = &sequence->heads[i];
+        const struct multiplication *member = &sequence->members[i];
+        gemmd_route *route = &runner->board->results[head->result].route;
+        struct error error;
+        atomic_store_explicit(&runner->board->begun, head->number, memory_order_relaxed);
+        if (is_replayed)
+            *route = member->plan.route;
+        else if (!has_failed(runner, head->result) &&
+                 !backend_multiply(runner->backend, stream, &member->product, &member->plan,
+                                   member->scratch, route, &error))
+            fail(runner, head->result, &error);
+        note_outcome(runner, head);
+    }
+    sequence->length = 0;
+}
+
+static void multiply(struct runner *runner, struct command *command)
+{
+    struct runner_sequence *sequence = &runner->sequence;
+    struct command_multiply *step = &command->multiply;
+    bool is_alone = step->plan.microseconds >= PLAN_SHORT_MICROSECONDS ||
+                    has_failed(runner, command->head.result);
+    if (is_alone || command->head.stream != sequence->heads->stream)
+        launch_sequence(runner);
+    if (sequence->length == 0)
+        sequence->begun_ns = spin_clock_ns();
+    uint64_t scratch = locate(runner, step);
+    sequence->heads[sequence->length] = command->head;
+    sequence->members[sequence->length++] =
+        (struct multiplication){step->product, step->plan, scratch};
+    if (is_alone || sequence->length == BACKEND_SEQUENCE)
+        launch_sequence(runner);
+}
+
+// The device must not wait for company, so it needs earlier work on that stream.
+static bool sequence_may_wait(const struct runner *runner)
+{
+    unsigned stream = runner->sequence.heads->stream;
+    return runner->seen[stream] != runner->signalled[stream] &&
+           spin_clock_ns() - runner->sequence.begun_ns < LONGEST_HOLD_NS;
+}
+
+// The other steps
+
 static bool run_step(struct runner *runner, struct command *command, struct error *error)
 {
     struct board_result *result = &runner->board->results[command->head.result];
     unsigned stream = command->head.stream;
     switch (command->head.kind) {
-    case COMMAND_MULTIPLY:
-        return backend_multiply(runner->backend, stream, &command->multiply.product,
-                                &command->multiply.plan, locate(runner, &command->multiply),
-                                &result->route, error);
     case COMMAND_TIME:
         return timing_run(runner->backend, runner->board, stream, &command->time,
                           locate(runner, &command->time.multiply), &result->lap, error);
@@ -93,24 +153,35 @@ bool runner_run(struct runner *runner)
     struct command command;
     struct error error;
     size_t size = ring_take(&runner->board->steps, &command);
-    if (size == 0)
-        return false;
+    if (size == 0) {
+        bool is_holding = runner->sequence.length > 0;
+        if (is_holding && !sequence_may_wait(runner))
+            launch_sequence(runner);
+        return is_holding;
+    }
     // gemmd may have seen a solve end before this thread has. The load orders the two threads.
     board_completed(runner->board, BACKEND_SOLVER_STREAM);
-    if (command.head.kind == COMMAND_SOLVE) { // whose result is the other thread's from now on
+    if (command.head.kind != COMMAND_MULTIPLY)
+        launch_sequence(runner);
+    switch (command.head.kind) {
+    case COMMAND_MULTIPLY:
+        multiply(runner, &command);
+        break;
+    case COMMAND_SOLVE: // whose result is the other thread's from now on
         solving_submit(runner->solving, &command, address_of(runner, &command.solve.workspace));
-        return true;
-    }
-    if (command.head.kind == COMMAND_MULTIPLY)
-        atomic_store_explicit(&runner->board->begun, command.head.number, memory_order_relaxed);
-    if (command.head.kind == COMMAND_SIGNAL)
+        break;
+    case COMMAND_SIGNAL:
         signal_completion(runner, &command.head);
-    else if (command.head.kind == COMMAND_COPY)
+        break;
+    case COMMAND_COPY:
         copy(runner, &command, size);
-    else if (!has_failed(runner, command.head.result) && !run_step(runner, &command, &error))
-        fail(runner, command.head.result, &error);
-    if (command.head.kind != COMMAND_SIGNAL && has_failed(runner, command.head.result))
-        runner->failed[command.head.result] = command.head.number;
+        note_outcome(runner, &command.head);
+        break;
+    default:
+        if (!has_failed(runner, command.head.result) && !run_step(runner, &command, &error))
+            fail(runner, command.head.result, &error);
+        note_outcome(runner, &command.head);
+    }
     return true;
 }
 

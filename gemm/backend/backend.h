@@ -19,6 +19,9 @@ enum {
     BACKEND_BULK_STREAMS = 5,  // the first ones; the device prefers the work of the others
     BACKEND_SOLVER_STREAM = 2, // see solver.h
     BACKEND_REPEATS = 32,      // of the very same multiply, after which it may be cheaper to launch
+    // Products that are replayed as one. Eight are no faster, and with a choice of lengths the
+    // recording of the rare ones costs more than they save.
+    BACKEND_SEQUENCE = 4,
 };
 
 struct backend;
@@ -75,6 +78,18 @@ bool backend_zero(struct backend *backend, unsigned stream, uint64_t address, ui
 bool backend_multiply(struct backend *backend, unsigned stream, const struct product *product,
                       const struct plan *plan, uint64_t scratch, gemmd_route *route,
                       struct error *error);
+
+struct multiplication {
+    struct product product;
+    struct plan plan;
+    uint64_t scratch;
+};
+
+// Computes the products in turn, each on its plan's route, for the cost of one launch. It can only
+// once that very sequence has come often. Otherwise it queues nothing and returns false, and the
+// caller multiplies them one by one.
+bool backend_replay(struct backend *backend, unsigned stream,
+                    const struct multiplication sequence[BACKEND_SEQUENCE]);
 
 // Runs that very plan in the lap's bursts, after one that warms the device, and waits for them.
 // Gives each burst's time on the device.

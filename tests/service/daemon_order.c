@@ -111,6 +111,31 @@ Test(order, large_jobs_of_one_connection_keep_their_dependencies)
     daemon_fixture_stop();
 }
 
+// The worker finds several jobs at once, and on a GPU comes to replay them as one.
+Test(order, a_chain_that_is_sent_again_and_again_follows_its_input)
+{
+    enum {
+        LINKS = 11,
+        SIDE = 2,
+        ROUNDS = 100
+    };
+    daemon_fixture_connect(daemon_start(NULL));
+    struct raw_matrix ones = raw_device(&client, SIDE, SIDE, 1), values[LINKS + 1];
+    for (unsigned i = 0; i <= LINKS; i++)
+        values[i] = raw_device(&client, SIDE, SIDE, 0);
+    for (unsigned round = 1; round <= ROUNDS; round++) {
+        RAW_OK(raw_call(&client, raw_copy(values[0], raw_inline(SIDE, SIDE, (float)round))));
+        pid_t worker = raw_await_worker(&client);
+        kill(worker, SIGSTOP);
+        for (unsigned i = 0; i < LINKS; i++)
+            raw_queue(&client, raw_gemm(values[i], ones, values[i + 1]), -1);
+        raw_await_status(&client, "workers.0.running", LINKS);
+        kill(worker, SIGCONT);
+        cr_assert(raw_holds(&client, values[LINKS], (float)(round << LINKS)), "round %u", round);
+    }
+    daemon_fixture_stop();
+}
+
 // They need no more workspace than one alone. In the last round they run again on a new worker.
 Test(order, like_jobs_in_a_row_keep_their_own_operands)
 {

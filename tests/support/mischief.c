@@ -13,6 +13,7 @@
 __typeof__(backend_open) __real_backend_open, __wrap_backend_open;
 __typeof__(backend_traits) __real_backend_traits, __wrap_backend_traits;
 __typeof__(backend_multiply) __real_backend_multiply, __wrap_backend_multiply;
+__typeof__(backend_replay) __real_backend_replay, __wrap_backend_replay;
 __typeof__(backend_pin) __real_backend_pin, __wrap_backend_pin;
 __typeof__(backend_slab_create) __real_backend_slab_create, __wrap_backend_slab_create;
 
@@ -145,4 +146,15 @@ bool __wrap_backend_multiply(struct backend *backend, unsigned stream,
     if (alpha == MISCHIEF_REAL_FAULT_ONCE && is_first_time(MISCHIEF_REALLY_FAULTED))
         mischief_real_fault(backend, stream, product->d.start);
     return true;
+}
+
+// Mischief is done only to products that come one by one.
+bool __wrap_backend_replay(struct backend *backend, unsigned stream,
+                           const struct multiplication sequence[BACKEND_SEQUENCE])
+{
+    for (unsigned i = 0; i < BACKEND_SEQUENCE; i++) {
+        if (sequence[i].product.options.alpha.real >= MISCHIEF_FAULT)
+            return false;
+    }
+    return __real_backend_replay(backend, stream, sequence);
 }

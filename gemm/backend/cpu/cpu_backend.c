@@ -178,6 +178,14 @@ bool backend_multiply(struct backend *backend, unsigned stream, const struct pro
     return true;
 }
 
+// There are no launches to save.
+bool backend_replay(struct backend *backend, unsigned stream,
+                    const struct multiplication sequence[BACKEND_SEQUENCE])
+{
+    (void)backend, (void)stream, (void)sequence;
+    return false;
+}
+
 static double clock_microseconds(void)
 {
     struct timespec now;

@@ -206,14 +206,17 @@ bool cuda_multiply(const struct cuda_work *work, gemmd_route *route, struct erro
     return run_on(cuda_backend_stream(work->backend, work->stream), work, route, error);
 }
 
-static cudaGraphExec_t record(cudaStream_t queue, const struct cuda_work *work, unsigned times)
+static cudaGraphExec_t record(cudaStream_t queue, const struct cuda_work *works, unsigned count,
+                              unsigned times)
 {
     if (cudaStreamBeginCapture(queue, cudaStreamCaptureModeRelaxed) != cudaSuccess)
         return NULL;
     bool is_sound = true;
     gemmd_route route;
-    for (unsigned i = 0; is_sound && i < times; i++)
+    for (unsigned i = 0; is_sound && i < count * times; i++) {
+        const struct cuda_work *work = &works[i % count];
         is_sound = run_on(queue, work, &route, &(struct error){0}) && route == work->plan->route;
+    }
     cudaGraph_t recorded = NULL;
     cudaGraphExec_t graph = NULL;
     is_sound = cudaStreamEndCapture(queue, &recorded) == cudaSuccess && is_sound &&
@@ -223,12 +226,12 @@ static cudaGraphExec_t record(cudaStream_t queue, const struct cuda_work *work, 
     return is_sound ? graph : NULL;
 }
 
-cudaGraphExec_t cuda_multiply_record(const struct cuda_work *work, unsigned times)
+cudaGraphExec_t cuda_multiply_record(const struct cuda_work *works, unsigned count, unsigned times)
 {
-    struct backend *backend = work->backend;
+    struct backend *backend = works->backend;
     if (pthread_mutex_trylock(&backend->recording) != 0)
         return NULL;
-    cudaGraphExec_t graph = record(backend->recorder, work, times);
+    cudaGraphExec_t graph = record(backend->recorder, works, count, times);
     cudaGetLastError(); // a failure must not show in a later launch
     pthread_mutex_unlock(&backend->recording);
     return graph;

@@ -13,6 +13,6 @@ struct cuda_work {
 };
 
 bool cuda_multiply(const struct cuda_work *work, gemmd_route *route, struct error *error);
-// Runs nothing, but makes a graph for the work's stream that does it so many times. The caller owns
-// it. NULL if a solve is in the way, or for any failure.
-cudaGraphExec_t cuda_multiply_record(const struct cuda_work *work, unsigned times);
+// Runs nothing, but makes a graph for the works' one stream that does them in turn, so many times.
+// The caller owns it. NULL if a solve is in the way, or for any failure.
+cudaGraphExec_t cuda_multiply_record(const struct cuda_work *works, unsigned count, unsigned times);

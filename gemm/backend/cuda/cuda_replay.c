@@ -1,6 +1,7 @@
-// backend_multiply. The host takes longer to call cuBLASLt, or to launch two kernels, than the
-// device to run a short product. So one that comes again and again, with the very same arguments,
-// becomes a graph, which is cheaper to launch. A graph holds addresses, and no values of operands.
+// backend_multiply and backend_replay. The host takes longer to call cuBLASLt, or to launch two
+// kernels, than the device to run a short product. So one that comes again and again, with the very
+// same arguments, becomes a graph, which is cheaper to launch. So does a sequence of them, whose
+// kernels then follow each other more closely too. A graph holds addresses, and no values.
 #include "cuda_replay.h"
 
 #include <stdlib.h>
@@ -27,19 +28,27 @@ struct arguments {
     gemmd_route route;
     unsigned step_count, alignment, algorithm, tile, splits, cluster, phases;
     uint64_t stream;
+    uint64_t ahead; // the serial of the sequence that this product continues, or 0
 };
 #pragma GCC diagnostic pop
 
 struct replay {
     struct arguments arguments;
     uint64_t unmaps; // the back end's count: a graph may keep to the memory that was at an address
+    uint64_t serial; // never used again
     unsigned repeats;
     cudaGraphExec_t graph; // NULL until it has repeated enough
 };
 
-struct cuda_replays {
+struct cache {
     struct key_table table;
     struct replay all[KEY_TABLE_SIZE];
+    uint64_t serials;
+};
+
+// Sequences begin and end where jobs happen to, so there can be many more of them than products.
+struct cuda_replays {
+    struct cache products, sequences;
 };
 
 static bool gains_as_graph(const struct plan *plan)
@@ -93,14 +102,14 @@ static void forget(struct replay *replay)
     *replay = (struct replay){0};
 }
 
-static struct replay *find(const struct cuda_work *work)
+static struct replay *find(struct cache *cache, const struct cuda_work *work, uint64_t ahead)
 {
-    struct cuda_replays *replays = work->backend->replays;
     struct arguments arguments = arguments_of(work);
+    arguments.ahead = ahead;
     unsigned place;
-    bool is_known = key_table_find_variant(&replays->table, work->product, &arguments,
-                                           sizeof arguments, &place);
-    struct replay *replay = &replays->all[place];
+    bool is_known =
+        key_table_find_variant(&cache->table, work->product, &arguments, sizeof arguments, &place);
+    struct replay *replay = &cache->all[place];
     uint64_t unmaps = work->backend->unmaps;
     // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): -0 is not 0 here
     if (!is_known || memcmp(&replay->arguments, &arguments, sizeof arguments) != 0 ||
@@ -108,6 +117,7 @@ static struct replay *find(const struct cuda_work *work)
         forget(replay);
         replay->arguments = arguments;
         replay->unmaps = unmaps;
+        replay->serial = ++cache->serials;
     }
     return replay;
 }
@@ -127,15 +137,32 @@ bool backend_multiply(struct backend *backend, unsigned stream, const struct pro
                       struct error *error)
 {
     const struct cuda_work work = {backend, stream, product, plan, scratch};
-    struct replay *replay = is_worth_replaying(&work) ? find(&work) : NULL;
+    struct replay *replay =
+        is_worth_replaying(&work) ? find(&backend->replays->products, &work, 0) : NULL;
     *route = plan->route;
     if (replay && replay->graph && launch(replay, &work))
         return true;
     if (!cuda_multiply(&work, route, error))
         return false;
     if (replay && ++replay->repeats % BACKEND_REPEATS == 0)
-        replay->graph = cuda_multiply_record(&work, 1);
+        replay->graph = cuda_multiply_record(&work, 1, 1);
     return true;
+}
+
+bool backend_replay(struct backend *backend, unsigned stream,
+                    const struct multiplication sequence[BACKEND_SEQUENCE])
+{
+    struct cuda_work works[BACKEND_SEQUENCE];
+    struct replay *replay = NULL;
+    for (unsigned i = 0; i < BACKEND_SEQUENCE; i++) {
+        const struct multiplication *member = &sequence[i];
+        works[i] =
+            (struct cuda_work){backend, stream, &member->product, &member->plan, member->scratch};
+        replay = find(&backend->replays->sequences, &works[i], replay ? replay->serial : 0);
+    }
+    if (!replay->graph && ++replay->repeats % BACKEND_REPEATS == 0)
+        replay->graph = cuda_multiply_record(works, BACKEND_SEQUENCE, 1);
+    return replay->graph && launch(replay, works);
 }
 
 struct cuda_replays *cuda_replay_open(struct error *error)
@@ -148,7 +175,9 @@ struct cuda_replays *cuda_replay_open(struct error *error)
 
 void cuda_replay_close(struct cuda_replays *replays)
 {
-    for (unsigned place = 0; replays && place < KEY_TABLE_SIZE; place++)
-        forget(&replays->all[place]);
+    for (unsigned place = 0; replays && place < KEY_TABLE_SIZE; place++) {
+        forget(&replays->products.all[place]);
+        forget(&replays->sequences.all[place]);
+    }
     free(replays);
 }

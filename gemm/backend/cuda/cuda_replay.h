@@ -1,4 +1,4 @@
-// The graphs from which backend_multiply replays short products.
+// The graphs from which short products, and sequences of them, are replayed.
 #pragma once
 
 #include "vocabulary/error.h"

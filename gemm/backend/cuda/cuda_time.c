@@ -63,7 +63,7 @@ bool backend_time(struct backend *backend, unsigned stream, const struct product
     // A first launch loads the library's kernel, or is refused.
     bool is_timed = lap->launches == 1 || multiply(&burst, 1);
     if (is_timed && lap->launches > 1)
-        burst.graph = cuda_multiply_record(&burst.work, lap->launches);
+        burst.graph = cuda_multiply_record(&burst.work, 1, lap->launches);
     is_timed = is_timed && time_bursts(&burst, queue, lap->bursts, microseconds);
     if (burst.graph)
         cudaGraphExecDestroy(burst.graph);
