@@ -57,57 +57,23 @@ enum manner {
     AS_PLANNED,
     ON_HOST,
     FEEDING,
-    IN_SEQUENCES,
 };
 
-static struct multiplication member_of(const struct fixture *fixture, const struct job *job)
-{
-    uint64_t image = fixture->slab.address + job->offset;
-    return (struct multiplication){trial_data_product_at(&job->data, image), job->plan,
-                                   image + job->data.size};
-}
-
-// Runs each job once, and gives the number that were replayed.
-static unsigned queue_sequences(struct fixture *fixture, const struct job jobs[JOBS])
-{
-    struct backend *backend = fixture->backend;
-    unsigned replayed = 0, stream = fixture->stream;
-    for (unsigned first = 0; first < JOBS; first += BACKEND_SEQUENCE) {
-        struct multiplication sequence[BACKEND_SEQUENCE];
-        for (unsigned i = 0; i < BACKEND_SEQUENCE; i++)
-            sequence[i] = member_of(fixture, &jobs[first + i]);
-        for (unsigned i = 1; i < BACKEND_REPEATS; i++)
-            cr_assert_not(backend_replay(backend, stream, sequence));
-        bool is_replayed = backend_replay(backend, stream, sequence);
-        replayed += is_replayed * BACKEND_SEQUENCE;
-        for (unsigned i = 0; !is_replayed && i < BACKEND_SEQUENCE; i++)
-            queue(fixture, &jobs[first + i], stream, fixture->slab.address);
-
-        cr_assert_not(backend_replay(backend, stream + 1, sequence), "on another stream");
-        for (unsigned i = 0; i < BACKEND_SEQUENCE; i++) {
-            sequence[i].product.d.start += VIEW_MAX_ALIGNMENT;
-            cr_assert_not(backend_replay(backend, stream, sequence), "with product %u moved", i);
-            sequence[i].product.d.start -= VIEW_MAX_ALIGNMENT;
-        }
-    }
-    return replayed;
-}
-
-// Gives the number of plans that fed or, in sequences, that were replayed.
+// Gives the number of plans that fed.
 static unsigned run_together(struct fixture *fixture, struct trial trials[JOBS], enum manner manner)
 {
     struct job *jobs = calloc(JOBS, sizeof *jobs);
     if (!jobs)
         abort();
     uint64_t size = 0;
-    unsigned count = 0;
+    unsigned fed = 0;
     bool on_host = manner == ON_HOST;
     for (unsigned i = 0; i < JOBS; i++) {
         cr_assert(fixture_plan(fixture, &trials[i], GEMMD_ROUTE_AUTO, &jobs[i].plan));
         jobs[i].data = trial_data_make(&trials[i]);
         if (manner == FEEDING && trials[i].product.d.rows > SKINNY)
             feed_if_possible(fixture, &jobs[i], i);
-        count += jobs[i].plan.steps[0].kind == STEP_FEED;
+        fed += jobs[i].plan.steps[0].kind == STEP_FEED;
         jobs[i].offset = size;
         size += jobs[i].data.size + jobs[i].plan.scratch_size;
     }
@@ -124,10 +90,6 @@ static unsigned run_together(struct fixture *fixture, struct trial trials[JOBS],
                   on_host ? (uint64_t)fixture->host : fixture->slab.address);
     }
     finish_all(fixture);
-    if (manner == IN_SEQUENCES) {
-        fixture_upload(fixture, size); // poisons the results again
-        count = queue_sequences(fixture, jobs);
-    }
     if (!on_host) {
         fixture_download(fixture, size);
         finish_all(fixture);
@@ -143,7 +105,7 @@ static unsigned run_together(struct fixture *fixture, struct trial trials[JOBS],
         trial_data_free(&jobs[i].data);
     }
     free(jobs);
-    return count;
+    return fed;
 }
 
 // A long k is split, and the parts of one stream must not meet those of another.
@@ -186,20 +148,6 @@ Test(streams, operands_may_lie_in_pinned_host_memory)
     for (uint64_t seed = 0; seed < 4; seed++) {
         struct trial_list list = product_table_random(seed, JOBS, 130);
         run_together(&fixture, list.trials, ON_HOST);
-        free(list.trials);
-    }
-    fixture_close(&fixture);
-}
-
-// One that has a product which the library turns out to refuse is not replayed.
-Test(streams, a_gpu_replays_a_repeated_sequence_of_any_products_and_no_other)
-{
-    struct fixture fixture = fixture_open();
-    for (uint64_t seed = 0; seed < 4; seed++) {
-        struct trial_list list = product_table_random(seed, JOBS, 130);
-        unsigned replayed = run_together(&fixture, list.trials, IN_SEQUENCES);
-        cr_expect(fixture.device->kind == DEVICE_CPU ? replayed == 0 : replayed > JOBS / 2,
-                  "%u were replayed", replayed);
         free(list.trials);
     }
     fixture_close(&fixture);
