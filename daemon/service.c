@@ -168,13 +168,16 @@ static void on_tick(uv_timer_t *timer)
 static void on_deadline(uv_timer_t *timer)
 {
     (void)timer;
+    uint64_t now = spin_clock_ns();
     armed_deadline_ns = UINT64_MAX;
-    job_expire(&rooms.queues.deadlines, spin_clock_ns());
+    job_expire(&rooms.queues.deadlines, now);
+    if (now >= rooms.waiters.alarm_ns)
+        waiters_wake(&rooms.waiters);
 }
 
 static void arm_deadline(void)
 {
-    uint64_t deadline_ns = job_expire(&rooms.queues.deadlines, 0);
+    uint64_t deadline_ns = smaller(job_expire(&rooms.queues.deadlines, 0), rooms.waiters.alarm_ns);
     if (deadline_ns >= armed_deadline_ns)
         return;
     uint64_t now = spin_clock_ns();

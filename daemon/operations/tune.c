@@ -4,6 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "link/spin.h"
 #include "operands.h"
 #include "policy/log.h"
 #include "protocol/shape.h"
@@ -38,6 +39,7 @@ struct tune {
     struct calibration calibration;
     uint64_t first_change; // of the tuning, as the job began
     struct race *race;     // while a chunk is planned
+    uint64_t rested_ns;    // when the next lap may start
     unsigned races, plans;
     struct outcome outcome;
 };
@@ -208,7 +210,8 @@ static void end_lap(const struct task *task, enum task_outcome outcome)
     struct error error;
     if (!launch_uncount(job, task, outcome))
         return;
-    race_take(tune->race, &task->result->lap);
+    double rest = race_take(tune->race, &task->result->lap);
+    tune->rested_ns = spin_clock_ns() + (uint64_t)(1000 * rest);
     if (race_next(tune->race, &(struct lap){0}))
         return;
     if (conclude(job, &error))
@@ -217,11 +220,20 @@ static void end_lap(const struct task *task, enum task_outcome outcome)
         job_fail(job, &error);
 }
 
+static bool has_rested(struct job *job)
+{
+    const struct tune *tune = job->tail;
+    if (spin_clock_ns() >= tune->rested_ns)
+        return true;
+    waiter_wait_until(&job->queue->waiter, tune->rested_ns);
+    return false;
+}
+
 static bool advance(struct job *job)
 {
     const struct tune *tune = job->tail;
     if (tune->race)
-        return job->tasks == 0;
+        return job->tasks == 0 && has_rested(job);
     if (tune->subject == SUBJECT_SAVE && tuning_store_save(job->device->store))
         waiter_wait(&job->queue->waiter);
     else

@@ -15,10 +15,12 @@ void waiters_init(struct waiters *waiters)
 {
     TAILQ_INIT(&waiters->woken);
     TAILQ_INIT(&waiters->waiting);
+    waiters->alarm_ns = UINT64_MAX;
 }
 
 void waiters_wake(struct waiters *waiters)
 {
+    waiters->alarm_ns = UINT64_MAX;
     for (struct waiter *last; (last = TAILQ_LAST(&waiters->waiting, waiter_list));) {
         waiter_leave(last);
         TAILQ_INSERT_HEAD(&waiters->woken, last, link);
@@ -43,6 +45,13 @@ void waiter_wait(struct waiter *waiter)
 {
     if (!waiter->list)
         move(waiter, &waiter->all->waiting);
+}
+
+void waiter_wait_until(struct waiter *waiter, uint64_t alarm_ns)
+{
+    waiter_wait(waiter);
+    if (alarm_ns < waiter->all->alarm_ns)
+        waiter->all->alarm_ns = alarm_ns;
 }
 
 void waiter_leave(struct waiter *waiter)

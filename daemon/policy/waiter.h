@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/queue.h>
 
 // The struct in which `pointer` is the `member`.
@@ -12,6 +13,7 @@ TAILQ_HEAD(waiter_list, waiter);
 
 struct waiters {
     struct waiter_list woken, waiting;
+    uint64_t alarm_ns; // when their owner is to wake them at the latest, or UINT64_MAX
 };
 
 struct waiter {
@@ -28,4 +30,6 @@ struct waiter *waiters_take(struct waiters *waiters); // the first of the woken,
 
 void waiter_wake(struct waiter *waiter);
 void waiter_wait(struct waiter *waiter); // unless it is woken already
+// The same, for no longer than until then. Whoever is woken sooner must ask again.
+void waiter_wait_until(struct waiter *waiter, uint64_t alarm_ns);
 void waiter_leave(struct waiter *waiter);

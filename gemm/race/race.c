@@ -11,13 +11,16 @@ enum {
     BURST_MICROSECONDS = 120, // beside which the clock's half a microsecond is of no account
     LONGEST_LAUNCH_MICROSECONDS = 15, // of the library, which so short a plan of ours may beat
     LONG_LAP_MICROSECONDS = 300,      // a launch that is timed only once a lap
+    REST_LAPS = 2,                    // a rest is so many times as long as the lap before it
 };
 
 // A plan is not timed if it is expected to take so many times as long as the best. The model knows
 // less of the library, whose own first choice may in turn be far from its best.
 static const double own_hopeless = 1.5, library_hopeless = 4, algorithms_hopeless = 1.6;
 
-static const double clearly_faster = 0.98;    // than the favourite
+// A winner is clearly faster than the favourite. Rested laps repeat to a few parts in a thousand.
+static const double clearly_faster = 0.98, clearly_faster_rested = 0.995;
+
 static const double near_winner = 1.05;       // in the heat
 static const double probe_tolerance = 0x1p-5; // of the largest probe: FP8 sums have few bits
 
@@ -145,6 +148,7 @@ bool race_begin(struct race *race, enum race_kind kind, const struct product *pr
                    fmax(own_hopeless * best, LONGEST_LAUNCH_MICROSECONDS));
     }
     add_scratch(race);
+    race->rests = best >= PLAN_SHORT_MICROSECONDS;
     return true;
 }
 
@@ -184,13 +188,19 @@ static const struct race_entrant *favourite(const struct race *race, bool is_lau
     return &race->entrants[race->favourites[is_launch_bound]];
 }
 
+// What a plan must score under, to take the favourite's place.
+static double bar_of(const struct race *race, bool is_launch_bound)
+{
+    return (race->rests ? clearly_faster_rested : clearly_faster) *
+           score(race, favourite(race, is_launch_bound), is_launch_bound);
+}
+
 static const struct race_entrant *winner(const struct race *race, bool is_launch_bound)
 {
     double least;
     unsigned best = leader(race, is_launch_bound, true, &least);
-    const struct race_entrant *kept = favourite(race, is_launch_bound);
-    return least < clearly_faster * score(race, kept, is_launch_bound) ? &race->entrants[best]
-                                                                       : kept;
+    return least < bar_of(race, is_launch_bound) ? &race->entrants[best]
+                                                 : favourite(race, is_launch_bound);
 }
 
 static void enter_algorithms(struct race *race)
@@ -215,7 +225,7 @@ static void choose_finalists(struct race *race)
 {
     for (unsigned is_launch_bound = 0; is_launch_bound < 2; is_launch_bound++) {
         struct race_entrant *kept = &race->entrants[race->favourites[is_launch_bound]];
-        double first, time, bar = clearly_faster * score(race, kept, is_launch_bound);
+        double first, time, bar = bar_of(race, is_launch_bound);
         leader(race, is_launch_bound, true, &first);
         for (unsigned i = 0; i < MOST_CHALLENGERS; i++) {
             unsigned next = leader(race, is_launch_bound, false, &time);
@@ -281,11 +291,13 @@ static double median(const double times[3])
     return fmax(fmin(times[0], times[1]), fmin(fmax(times[0], times[1]), times[2]));
 }
 
-void race_take(struct race *race, const struct lap_result *result)
+double race_take(struct race *race, const struct lap_result *result)
 {
     _Static_assert(RACE_FINAL_ROUNDS == 3, "the median is of three");
     struct race_entrant *entrant = &race->entrants[race->next];
     double time = result->microseconds;
+    struct lap lap;
+    race_next(race, &lap);
     if (race->reference.microseconds == 0) {
         race->reference = *result;
     } else if (time > 0 && !agrees(result, &race->reference)) {
@@ -301,6 +313,7 @@ void race_take(struct race *race, const struct lap_result *result)
     else if (race->round == RACE_FINAL_ROUNDS)
         entrant->microseconds = median(entrant->times);
     advance(race);
+    return race->rests ? REST_LAPS * result->microseconds * lap_count_launches(&lap) : 0;
 }
 
 // The results

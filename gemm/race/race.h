@@ -3,6 +3,9 @@
 //
 // Every plan that has a chance runs once. If one beats the model's choice, the few best then take
 // turns, so that all meet the same clock and heat.
+//
+// About 13 ms of full load bring a card to its power limit. It then lowers its clock by up to a
+// quarter, and whoever runs later would lose. So a race of long plans rests between its laps.
 #pragma once
 
 #include "lap.h"
@@ -28,6 +31,7 @@ struct race_entrant {
 
 struct race {
     enum race_kind kind;
+    bool rests;
     char key[TUNING_KEY_SIZE];
     struct product product; // laid out anew in one workspace, behind the scratch
     uint64_t workspace_size;
@@ -47,7 +51,8 @@ bool race_begin(struct race *race, enum race_kind kind, const struct product *pr
                 struct error *error);
 // The plan to time now, or NULL once the race is over. It stays the same until race_take.
 const struct plan *race_next(const struct race *race, struct lap *lap);
-void race_take(struct race *race, const struct lap_result *result);
+// Gives the microseconds for which the next lap should wait.
+double race_take(struct race *race, const struct lap_result *result);
 
 // The winners, without a time. False if no plan could run.
 bool race_record(const struct race *race, struct tuning_record *record);

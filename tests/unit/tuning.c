@@ -61,16 +61,19 @@ static bool is_measured(const struct product *product)
 
 typedef struct lap_result device_function(const struct plan *plan);
 
+static double rest; // of the last race, in all
+
 static unsigned run(enum race_kind kind, const struct product *product, device_function *device)
 {
     cr_assert(race_begin(&race, kind, product, &hopper, &tuning, &error), "%s", error.message);
     unsigned laps = 0;
     struct lap lap;
+    rest = 0;
     for (const struct plan *plan; (plan = race_next(&race, &lap)); laps++) {
         cr_assert_eq(lap.fills, laps == 0);
         cr_assert_leq(plan->scratch_size, race.product.a.start);
         struct lap_result result = device(plan);
-        race_take(&race, &result);
+        rest += race_take(&race, &result);
     }
     return laps;
 }
@@ -105,6 +108,11 @@ static struct lap_result fifth_is_fast(const struct plan *plan)
 }
 
 static struct lap_result fifth_is_barely_faster(const struct plan *plan)
+{
+    return with_fifth_at(plan, 0.998);
+}
+
+static struct lap_result fifth_is_a_little_faster(const struct plan *plan)
 {
     return with_fifth_at(plan, 0.99);
 }
@@ -173,6 +181,18 @@ Test(tuning, the_models_choice_gives_way_only_to_one_that_is_clearly_faster_and_
         cr_expect_eq(race.wrong, cases[i].wrong, "case %zu", i);
     }
     cr_expect_eq(tuning.count, 1);
+}
+
+Test(tuning, a_race_of_long_plans_rests_and_so_heeds_a_smaller_lead)
+{
+    struct product brief = product_of("bf16,2048,2048,2048,nt");
+    tune(&brief, fifth_is_a_little_faster);
+    cr_expect(rest == 0 && plan_of(&brief).algorithm == 0);
+
+    struct product lengthy = product_of("bf16,8192,8192,4096,nt");
+    unsigned laps = tune(&lengthy, fifth_is_a_little_faster);
+    cr_expect_eq(plan_of(&lengthy).algorithm, 5);
+    cr_expect_geq(rest, laps * 2 * (2 * 99), "twice as long as a lap's two launches");
 }
 
 Test(tuning, a_plan_that_the_back_end_refuses_is_replaced)
