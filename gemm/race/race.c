@@ -20,6 +20,8 @@ static const double own_hopeless = 1.5, library_hopeless = 4, algorithms_hopeles
 
 // A winner is clearly faster than the favourite. Rested laps repeat to a few parts in a thousand.
 static const double clearly_faster = 0.98, clearly_faster_rested = 0.995;
+// A plan of ours that ties with the library's after a rest can lose to it at the power limit.
+static const double own_handicap = 1.015;
 
 static const double near_winner = 1.05;       // in the heat
 static const double probe_tolerance = 0x1p-5; // of the largest probe: FP8 sums have few bits
@@ -167,6 +169,20 @@ static double score(const struct race *race, const struct race_entrant *entrant,
     return fmax(plan.microseconds, entrant->launching);
 }
 
+static const struct race_entrant *favourite(const struct race *race, bool is_launch_bound)
+{
+    return &race->entrants[race->favourites[is_launch_bound]];
+}
+
+static double score_with_handicap(const struct race *race, const struct race_entrant *entrant,
+                                  bool is_launch_bound)
+{
+    bool challenges_library =
+        !is_library(&entrant->plan) && is_library(&favourite(race, is_launch_bound)->plan);
+    return score(race, entrant, is_launch_bound) *
+           (race->rests && challenges_library ? own_handicap : 1);
+}
+
 // The best of those that are finalists, or of those that are not.
 static unsigned leader(const struct race *race, bool is_launch_bound, bool among_finalists,
                        double *least)
@@ -174,18 +190,13 @@ static unsigned leader(const struct race *race, bool is_launch_bound, bool among
     unsigned best = 0;
     *least = INFINITY;
     for (unsigned i = 0; i < race->count; i++) {
-        double time = score(race, &race->entrants[i], is_launch_bound);
+        double time = score_with_handicap(race, &race->entrants[i], is_launch_bound);
         if (race->entrants[i].is_finalist == among_finalists && time < *least) {
             best = i;
             *least = time;
         }
     }
     return best;
-}
-
-static const struct race_entrant *favourite(const struct race *race, bool is_launch_bound)
-{
-    return &race->entrants[race->favourites[is_launch_bound]];
 }
 
 // What a plan must score under, to take the favourite's place.

@@ -195,6 +195,20 @@ Test(tuning, a_race_of_long_plans_rests_and_so_heeds_a_smaller_lead)
     cr_expect_geq(rest, laps * 2 * (2 * 99), "twice as long as a lap's two launches");
 }
 
+static struct lap_result ours_is_a_little_faster(const struct plan *plan)
+{
+    return (struct lap_result){plan->route == GEMMD_ROUTE_CUBLASLT ? 100 : 99, {0}, 0};
+}
+
+Test(tuning, a_long_plan_of_ours_needs_more_than_a_small_lead_over_the_library)
+{
+    struct product product = product_of("bf16,8192,8192,4096,nt");
+    tune(&product, ours_is_a_little_faster);
+    cr_expect_eq(plan_of(&product).route, GEMMD_ROUTE_CUBLASLT);
+    tune(&product, library_is_slow);
+    cr_expect_eq(plan_of(&product).route, GEMMD_ROUTE_TMA);
+}
+
 Test(tuning, a_plan_that_the_back_end_refuses_is_replaced)
 {
     struct product product = product_of("bf16,4096,4096,2048,nt");
