@@ -47,6 +47,7 @@ struct device {
     struct scheduler schedulers[RESOURCE_COUNT];
     uint64_t held_until;  // short tasks are held back until the worker has begun this one
     uint64_t shared_ns;   // when a job last found another connection's there
+    uint64_t rested_ns;   // when a race may run its next lap: see race/race.h
     double microseconds;  // that jobs have taken of it
     uint64_t homed, jobs; // connections and jobs: its load
 };

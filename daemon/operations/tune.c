@@ -39,7 +39,6 @@ struct tune {
     struct calibration calibration;
     uint64_t first_change; // of the tuning, as the job began
     struct race *race;     // while a chunk is planned
-    uint64_t rested_ns;    // when the next lap may start
     unsigned races, plans;
     struct outcome outcome;
 };
@@ -211,7 +210,7 @@ static void end_lap(const struct task *task, enum task_outcome outcome)
     if (!launch_uncount(job, task, outcome))
         return;
     double rest = race_take(tune->race, &task->result->lap);
-    tune->rested_ns = spin_clock_ns() + (uint64_t)(1000 * rest);
+    job->device->rested_ns = spin_clock_ns() + (uint64_t)(1000 * rest);
     if (race_next(tune->race, &(struct lap){0}))
         return;
     if (conclude(job, &error))
@@ -222,10 +221,9 @@ static void end_lap(const struct task *task, enum task_outcome outcome)
 
 static bool has_rested(struct job *job)
 {
-    const struct tune *tune = job->tail;
-    if (spin_clock_ns() >= tune->rested_ns)
+    if (spin_clock_ns() >= job->device->rested_ns)
         return true;
-    waiter_wait_until(&job->queue->waiter, tune->rested_ns);
+    waiter_wait_until(&job->queue->waiter, job->device->rested_ns);
     return false;
 }
 

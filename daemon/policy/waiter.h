@@ -30,6 +30,6 @@ struct waiter *waiters_take(struct waiters *waiters); // the first of the woken,
 
 void waiter_wake(struct waiter *waiter);
 void waiter_wait(struct waiter *waiter); // unless it is woken already
-// The same, for no longer than until then. Whoever is woken sooner must ask again.
+// The same, until `alarm_ns` at the latest. Whoever is woken sooner must ask again.
 void waiter_wait_until(struct waiter *waiter, uint64_t alarm_ns);
 void waiter_leave(struct waiter *waiter);

@@ -9,18 +9,19 @@ enum {
     MOST_CHALLENGERS = 3, // in the final, for each favourite
     MOST_LAUNCHES = 16,
     BURST_MICROSECONDS = 120, // beside which the clock's half a microsecond is of no account
-    LONGEST_LAUNCH_MICROSECONDS = 15, // of the library, which so short a plan of ours may beat
-    LONG_LAP_MICROSECONDS = 300,      // a launch that is timed only once a lap
-    REST_LAPS = 2,                    // a rest is so many times as long as the lap before it
+    LONGEST_LAUNCH_MICROSECONDS = 15,  // of the library, which so short a plan of ours may beat
+    LONG_LAP_MICROSECONDS = 300,       // a launch that is timed only once a lap
+    REST_LAPS = 2,                     // a rest is so many times as long as the lap before it
+    LONGEST_REST_MICROSECONDS = 25000, // since a lap may have been held up
 };
 
 // A plan is not timed if it is expected to take so many times as long as the best. The model knows
 // less of the library, whose own first choice may in turn be far from its best.
 static const double own_hopeless = 1.5, library_hopeless = 4, algorithms_hopeless = 1.6;
 
-// A winner is clearly faster than the favourite. Rested laps repeat to a few parts in a thousand.
-static const double clearly_faster = 0.98, clearly_faster_rested = 0.995;
-// A plan of ours that ties with the library's after a rest can lose to it at the power limit.
+// A winner is clearly faster than the favourite. Long plans repeat to a few parts in a thousand.
+static const double clearly_faster = 0.98, clearly_faster_long = 0.995;
+// A long plan of ours that ties with the library's after a rest can lose to it at the power limit.
 static const double own_handicap = 1.015;
 
 static const double near_winner = 1.05;       // in the heat
@@ -150,7 +151,7 @@ bool race_begin(struct race *race, enum race_kind kind, const struct product *pr
                    fmax(own_hopeless * best, LONGEST_LAUNCH_MICROSECONDS));
     }
     add_scratch(race);
-    race->rests = best >= PLAN_SHORT_MICROSECONDS;
+    race->is_long = best >= PLAN_SHORT_MICROSECONDS;
     return true;
 }
 
@@ -180,7 +181,7 @@ static double score_with_handicap(const struct race *race, const struct race_ent
     bool challenges_library =
         !is_library(&entrant->plan) && is_library(&favourite(race, is_launch_bound)->plan);
     return score(race, entrant, is_launch_bound) *
-           (race->rests && challenges_library ? own_handicap : 1);
+           (race->is_long && challenges_library ? own_handicap : 1);
 }
 
 // The best of those that are finalists, or of those that are not.
@@ -202,7 +203,7 @@ static unsigned leader(const struct race *race, bool is_launch_bound, bool among
 // What a plan must score under, to take the favourite's place.
 static double bar_of(const struct race *race, bool is_launch_bound)
 {
-    return (race->rests ? clearly_faster_rested : clearly_faster) *
+    return (race->is_long ? clearly_faster_long : clearly_faster) *
            score(race, favourite(race, is_launch_bound), is_launch_bound);
 }
 
@@ -324,7 +325,8 @@ double race_take(struct race *race, const struct lap_result *result)
     else if (race->round == RACE_FINAL_ROUNDS)
         entrant->microseconds = median(entrant->times);
     advance(race);
-    return race->rests ? REST_LAPS * result->microseconds * lap_count_launches(&lap) : 0;
+    return fmin(REST_LAPS * result->microseconds * lap_count_launches(&lap),
+                LONGEST_REST_MICROSECONDS);
 }
 
 // The results

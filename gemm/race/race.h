@@ -4,8 +4,8 @@
 // Every plan that has a chance runs once. If one beats the model's choice, the few best then take
 // turns, so that all meet the same clock and heat.
 //
-// About 13 ms of full load bring a card to its power limit. It then lowers its clock by up to a
-// quarter, and whoever runs later would lose. So a race of long plans rests between its laps.
+// Some 13 ms of full load bring an H100 to its power limit. It then lowers its clock by up to a
+// quarter, and whoever runs later would lose. So the device rests after each lap.
 #pragma once
 
 #include "lap.h"
@@ -31,7 +31,7 @@ struct race_entrant {
 
 struct race {
     enum race_kind kind;
-    bool rests;
+    bool is_long; // its plans are, so their launches are of no account
     char key[TUNING_KEY_SIZE];
     struct product product; // laid out anew in one workspace, behind the scratch
     uint64_t workspace_size;
@@ -51,7 +51,7 @@ bool race_begin(struct race *race, enum race_kind kind, const struct product *pr
                 struct error *error);
 // The plan to time now, or NULL once the race is over. It stays the same until race_take.
 const struct plan *race_next(const struct race *race, struct lap *lap);
-// Gives the microseconds for which the next lap should wait.
+// Gives the microseconds for which the next lap, of any race, should wait.
 double race_take(struct race *race, const struct lap_result *result);
 
 // The winners, without a time. False if no plan could run.

@@ -183,16 +183,36 @@ Test(tuning, the_models_choice_gives_way_only_to_one_that_is_clearly_faster_and_
     cr_expect_eq(tuning.count, 1);
 }
 
-Test(tuning, a_race_of_long_plans_rests_and_so_heeds_a_smaller_lead)
+Test(tuning, a_race_of_long_plans_heeds_a_smaller_lead)
 {
     struct product brief = product_of("bf16,2048,2048,2048,nt");
     tune(&brief, fifth_is_a_little_faster);
-    cr_expect(rest == 0 && plan_of(&brief).algorithm == 0);
+    cr_expect_eq(plan_of(&brief).algorithm, 0);
 
     struct product lengthy = product_of("bf16,8192,8192,4096,nt");
-    unsigned laps = tune(&lengthy, fifth_is_a_little_faster);
+    tune(&lengthy, fifth_is_a_little_faster);
     cr_expect_eq(plan_of(&lengthy).algorithm, 5);
-    cr_expect_geq(rest, laps * 2 * (2 * 99), "twice as long as a lap's two launches");
+}
+
+static struct lap_result is_steady(const struct plan *plan)
+{
+    (void)plan;
+    return (struct lap_result){700, {0}, 0};
+}
+
+static struct lap_result is_held_up(const struct plan *plan)
+{
+    (void)plan;
+    return (struct lap_result){5e6, {0}, 0};
+}
+
+Test(tuning, a_rest_is_twice_as_long_as_its_lap_up_to_a_limit)
+{
+    struct product product = product_of("bf16,8192,8192,4096,nt"); // two launches a lap
+    unsigned laps = tune(&product, is_steady);
+    cr_expect_eq(rest, laps * 2 * 2 * 700);
+    laps = tune(&product, is_held_up);
+    cr_expect_eq(rest, laps * 25000);
 }
 
 static struct lap_result ours_is_a_little_faster(const struct plan *plan)
