@@ -270,17 +270,22 @@ static void advance(struct race *race)
 }
 
 // All bursts are alike, so that what a burst costs beside its launches favours nobody.
-const struct plan *race_next(const struct race *race, struct lap *lap)
+static struct lap next_lap(const struct race *race)
 {
-    if (race->round > RACE_FINAL_ROUNDS)
-        return NULL;
     double expected = race->entrants[race->kind == RACE_ROUTES ? race->next : 0].plan.microseconds;
-    *lap = (struct lap){
+    return (struct lap){
         .fills = race->round == 0 && race->next == 0,
         .launches = (unsigned)fmin(ceil(BURST_MICROSECONDS / expected), MOST_LAUNCHES),
         .bursts = expected < LONG_LAP_MICROSECONDS ? LAP_MOST_BURSTS : 1,
         .streams = expected < PLAN_SHORT_MICROSECONDS,
     };
+}
+
+const struct plan *race_next(const struct race *race, struct lap *lap)
+{
+    if (race->round > RACE_FINAL_ROUNDS)
+        return NULL;
+    *lap = next_lap(race);
     return &race->entrants[race->next].plan;
 }
 
@@ -308,8 +313,7 @@ double race_take(struct race *race, const struct lap_result *result)
     _Static_assert(RACE_FINAL_ROUNDS == 3, "the median is of three");
     struct race_entrant *entrant = &race->entrants[race->next];
     double time = result->microseconds;
-    struct lap lap;
-    race_next(race, &lap);
+    struct lap lap = next_lap(race);
     if (race->reference.microseconds == 0) {
         race->reference = *result;
     } else if (time > 0 && !agrees(result, &race->reference)) {
