@@ -1,15 +1,25 @@
 #include "relay.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
+// ThreadSanitizer would hold back a signal that this thread took, until its recv returned.
+static void block_signals(void)
+{
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+}
+
 static void *deliver_all(void *argument)
 {
     const struct relay *relay = argument;
     char text[RELAY_TEXT_SIZE];
+    block_signals();
     while (TEMP_FAILURE_RETRY(recv(relay->ends[1], text, sizeof text, 0)) > 0)
         relay->deliver(text);
     return NULL;

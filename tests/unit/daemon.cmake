@@ -3,7 +3,7 @@ gemmd_test(unit tiling SOURCES tiling.c LIBRARIES products gemm_tiling gemm_pool
 gemmd_test(unit scheduler SOURCES scheduler.c LIBRARIES daemon_policy)
 gemmd_test(unit spin SOURCES spin.c LIBRARIES worker_link)
 gemmd_test(unit arena SOURCES arena.c LIBRARIES daemon_memory m)
-gemmd_test(unit log SOURCES log.c LIBRARIES daemon_policy)
+gemmd_test(unit log SOURCES log.c relay.c LIBRARIES daemon_policy)
 gemmd_test(unit task SOURCES task.c LIBRARIES daemon_devices)
 gemmd_test(unit measures SOURCES cgroup.c meter.c statistics.c LIBRARIES daemon_devices)
 gemmd_test(unit waiter SOURCES waiter.c LIBRARIES daemon_policy)
