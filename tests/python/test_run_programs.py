@@ -5,13 +5,22 @@ from conftest import ROOT, run
 
 PROGRAM = """
 #include <criterion/criterion.h>
+#include <stdio.h>
+#include <stdlib.h>
 static void tear_down(void) { %s; }
 Test(suite, test, .fini = tear_down) { cr_assert(1); }
 """
 
 
 @pytest.mark.parametrize(
-    ("teardown", "failed"), [("cr_assert(1)", 0), ("cr_assert(0)", 1), ("abort()", 1)]
+    ("teardown", "failed"),
+    [
+        ("cr_assert(1)", 0),
+        ("cr_assert(0)", 1),
+        ('fwrite("half a line", 1, 12, stderr); cr_assert(0)', 1),
+        ("abort()", 1),
+        ("exit(1)", 1),
+    ],
 )
 def test_a_teardown_that_fails_is_a_failure(tmp_path, teardown, failed):
     program = tmp_path / "unit-sample"
