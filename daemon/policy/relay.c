@@ -12,6 +12,8 @@ static void block_signals(void)
 {
     sigset_t all;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); // a fault that is blocked kills without a sanitizer's report
+    sigdelset(&all, SIGSEGV);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
 }
 

@@ -30,4 +30,5 @@ Test(relay, its_thread_leaves_signals_to_the_others, .timeout = 60)
         cr_expect(sigismember(&blocked, awaited[i]), "signal %d", awaited[i]);
         cr_expect_not(sigismember(&own, awaited[i]), "signal %d", awaited[i]);
     }
+    cr_expect_not(sigismember(&blocked, SIGBUS) || sigismember(&blocked, SIGSEGV));
 }
