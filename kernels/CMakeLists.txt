@@ -24,6 +24,7 @@ function(gemmd_kernels target)
 endfunction()
 
 add_subdirectory(copy)
+add_subdirectory(cycles)
 add_subdirectory(padded)
 add_subdirectory(plain)
 add_subdirectory(select)

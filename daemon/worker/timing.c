@@ -153,15 +153,16 @@ bool timing_run(struct backend *backend, struct board *board, unsigned stream,
     const struct timer timer = {backend, board, stream, error};
     const struct command_multiply *step = &command->multiply;
     const struct lap *lap = &command->lap;
-    double times[LAP_MOST_BURSTS];
+    struct lap_times times;
     *result = (struct lap_result){0};
     if (!prepare(&timer, command, scratch))
         return false;
     // A plan that cannot run, for whatever reason, only drops out.
-    if (!backend_time(backend, stream, &step->product, &step->plan, scratch, lap, times, error) ||
+    if (!backend_time(backend, stream, &step->product, &step->plan, scratch, lap, &times, error) ||
         !time_launching(&timer, command, scratch, &result->launching))
         return backend_finish(backend, stream, error);
-    qsort(times, lap->bursts, sizeof *times, compare_times);
-    result->microseconds = times[lap->bursts / 2] / lap->launches;
+    qsort(times.bursts, lap->bursts, sizeof *times.bursts, compare_times);
+    result->microseconds = times.bursts[lap->bursts / 2] / lap->launches;
+    result->megahertz = times.megahertz;
     return probe(&timer, &step->product.d, result->probes);
 }

@@ -92,10 +92,9 @@ bool backend_replay(struct backend *backend, unsigned stream,
                     const struct multiplication sequence[BACKEND_SEQUENCE]);
 
 // Runs that very plan in the lap's bursts, after one that warms the device, and waits for them.
-// Gives each burst's time on the device.
 bool backend_time(struct backend *backend, unsigned stream, const struct product *product,
                   const struct plan *plan, uint64_t scratch, const struct lap *lap,
-                  double microseconds[], struct error *error);
+                  struct lap_times *times, struct error *error);
 
 // Writes a checksum of device memory to `*sum`, in pinned memory. Address and size are multiples
 // of 16. Sums from different back ends cannot be compared.

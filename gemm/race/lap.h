@@ -23,8 +23,14 @@ static inline unsigned lap_count_launches(const struct lap *lap)
            (lap->streams ? LAP_UNTIMED_LAUNCHES + LAP_STREAMED_LAUNCHES : 0);
 }
 
+struct lap_times {
+    double bursts[LAP_MOST_BURSTS]; // microseconds on the device
+    double megahertz;               // its mean clock meanwhile, or 0 if that is not known
+};
+
 struct lap_result {
     double microseconds;      // for one launch; 0 if the back end refuses the plan
     float probes[LAP_PROBES]; // the first and the last elements of D
     double launching;         // for one launch, made as a job is; 0 unless the lap streams
+    double megahertz;
 };

@@ -21,8 +21,6 @@ static const double own_hopeless = 1.5, library_hopeless = 4, algorithms_hopeles
 
 // A winner is clearly faster than the favourite. Long plans repeat to a few parts in a thousand.
 static const double clearly_faster = 0.98, clearly_faster_long = 0.995;
-// A long plan of ours that ties with the library's after a rest can lose to it at the power limit.
-static const double own_handicap = 1.015;
 
 static const double near_winner = 1.05;       // in the heat
 static const double probe_tolerance = 0x1p-5; // of the largest probe: FP8 sums have few bits
@@ -175,15 +173,6 @@ static const struct race_entrant *favourite(const struct race *race, bool is_lau
     return &race->entrants[race->favourites[is_launch_bound]];
 }
 
-static double score_with_handicap(const struct race *race, const struct race_entrant *entrant,
-                                  bool is_launch_bound)
-{
-    bool challenges_library =
-        !is_library(&entrant->plan) && is_library(&favourite(race, is_launch_bound)->plan);
-    return score(race, entrant, is_launch_bound) *
-           (race->is_long && challenges_library ? own_handicap : 1);
-}
-
 // The best of those that are finalists, or of those that are not.
 static unsigned leader(const struct race *race, bool is_launch_bound, bool among_finalists,
                        double *least)
@@ -191,7 +180,7 @@ static unsigned leader(const struct race *race, bool is_launch_bound, bool among
     unsigned best = 0;
     *least = INFINITY;
     for (unsigned i = 0; i < race->count; i++) {
-        double time = score_with_handicap(race, &race->entrants[i], is_launch_bound);
+        double time = score(race, &race->entrants[i], is_launch_bound);
         if (race->entrants[i].is_finalist == among_finalists && time < *least) {
             best = i;
             *least = time;
@@ -308,11 +297,22 @@ static double median(const double times[3])
     return fmax(fmin(times[0], times[1]), fmin(fmax(times[0], times[1]), times[2]));
 }
 
+// A rested card slows its clock for a plan that draws more power, so plans can tie there although
+// one needs a tenth fewer cycles. At its power limit, the card gives all the same clock. So a long
+// plan is judged by the mean of its own time and the time that it would take at the first's clock.
+static double judged_time(const struct race *race, const struct lap_result *result)
+{
+    double clock = race->reference.megahertz;
+    if (race->kind != RACE_PLANS || !race->is_long || clock == 0 || result->megahertz == 0)
+        return result->microseconds;
+    return result->microseconds * sqrt(result->megahertz / clock);
+}
+
 double race_take(struct race *race, const struct lap_result *result)
 {
     _Static_assert(RACE_FINAL_ROUNDS == 3, "the median is of three");
     struct race_entrant *entrant = &race->entrants[race->next];
-    double time = result->microseconds;
+    double time = judged_time(race, result);
     struct lap lap = next_lap(race);
     if (race->reference.microseconds == 0) {
         race->reference = *result;

@@ -152,3 +152,30 @@ Test(streams, operands_may_lie_in_pinned_host_memory)
     }
     fixture_close(&fixture);
 }
+
+// Another process's turn on the device can spoil a lap's clock, so one in many must have it.
+Test(streams, a_lap_times_each_burst_and_on_a_gpu_finds_its_clock)
+{
+    struct fixture fixture = fixture_open();
+    struct trial trial = trial_make("lap", GEMMD_BF16, 1, 64, 64, 512, "nt");
+    struct plan plan;
+    cr_assert(fixture_plan(&fixture, &trial, GEMMD_ROUTE_AUTO, &plan));
+    struct trial_data data = trial_data_make(&trial);
+    cr_assert(fixture_run(&fixture, &data, &plan));
+    struct product product = trial_data_product_at(&data, fixture.slab.address);
+    const struct lap lap = {.launches = 16, .bursts = LAP_MOST_BURSTS};
+    bool has_clock = false;
+    for (unsigned i = 0; i < 20; i++) {
+        struct lap_times times = {0};
+        struct error error;
+        cr_assert(backend_time(fixture.backend, fixture.stream, &product, &plan,
+                               fixture.slab.address + data.size, &lap, &times, &error),
+                  "%s", error.message);
+        for (unsigned burst = 0; burst < lap.bursts; burst++)
+            cr_expect_gt(times.bursts[burst], 0);
+        has_clock |= times.megahertz > 100 && times.megahertz < 5000;
+    }
+    cr_expect_eq(has_clock, fixture.device->kind != DEVICE_CPU);
+    trial_data_free(&data);
+    fixture_close(&fixture);
+}

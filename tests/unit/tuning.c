@@ -89,7 +89,7 @@ static unsigned tune(const struct product *product, device_function *device)
 
 static struct lap_result as_predicted(const struct plan *plan)
 {
-    return (struct lap_result){plan->microseconds, {1, -2}, 0};
+    return (struct lap_result){plan->microseconds, {1, -2}, 0, 0};
 }
 
 static struct lap_result with_fifth_at(const struct plan *plan, double share)
@@ -99,6 +99,7 @@ static struct lap_result with_fifth_at(const struct plan *plan, double share)
                                : plan->algorithm == 5 ? 100 * share
                                                       : 100,
                                {1, -2},
+                               0,
                                0};
 }
 
@@ -138,18 +139,18 @@ static struct lap_result library_refuses(const struct plan *plan)
 static struct lap_result library_is_slow(const struct plan *plan)
 {
     return (struct lap_result){
-        plan->microseconds * (plan->route == GEMMD_ROUTE_CUBLASLT ? 2 : 1.05), {0}, 0};
+        plan->microseconds * (plan->route == GEMMD_ROUTE_CUBLASLT ? 2 : 1.05), {0}, 0, 0};
 }
 
 static struct lap_result library_is_slow_to_launch(const struct plan *plan)
 {
     bool is_library = plan->route == GEMMD_ROUTE_CUBLASLT;
-    return (struct lap_result){is_library ? 7 : 9, {1, -2}, is_library ? 13 : 4};
+    return (struct lap_result){is_library ? 7 : 9, {1, -2}, is_library ? 13 : 4, 0};
 }
 
 static struct lap_result library_is_quick_to_launch(const struct plan *plan)
 {
-    return (struct lap_result){plan->route == GEMMD_ROUTE_CUBLASLT ? 7 : 9, {1, -2}, 8};
+    return (struct lap_result){plan->route == GEMMD_ROUTE_CUBLASLT ? 7 : 9, {1, -2}, 8, 0};
 }
 
 Test(tuning, a_plan_is_no_faster_than_its_launch)
@@ -197,13 +198,13 @@ Test(tuning, a_race_of_long_plans_heeds_a_smaller_lead)
 static struct lap_result is_steady(const struct plan *plan)
 {
     (void)plan;
-    return (struct lap_result){700, {0}, 0};
+    return (struct lap_result){700, {0}, 0, 0};
 }
 
 static struct lap_result is_held_up(const struct plan *plan)
 {
     (void)plan;
-    return (struct lap_result){5e6, {0}, 0};
+    return (struct lap_result){5e6, {0}, 0, 0};
 }
 
 Test(tuning, a_rest_is_twice_as_long_as_its_lap_up_to_a_limit)
@@ -215,18 +216,36 @@ Test(tuning, a_rest_is_twice_as_long_as_its_lap_up_to_a_limit)
     cr_expect_eq(rest, laps * 25000);
 }
 
-static struct lap_result ours_is_a_little_faster(const struct plan *plan)
+static double first_clock, fifth_clock;
+
+static struct lap_result fifth_is_a_little_slower(const struct plan *plan)
 {
-    return (struct lap_result){plan->route == GEMMD_ROUTE_CUBLASLT ? 100 : 99, {0}, 0};
+    struct lap_result result = with_fifth_at(plan, 1.01);
+    result.megahertz = plan->algorithm == 5 ? fifth_clock : first_clock;
+    return result;
 }
 
-Test(tuning, a_long_plan_of_ours_needs_more_than_a_small_lead_over_the_library)
+Test(tuning, a_long_plan_is_judged_by_its_cycles_as_much_as_by_its_time)
 {
-    struct product product = product_of("bf16,8192,8192,4096,nt");
-    tune(&product, ours_is_a_little_faster);
-    cr_expect_eq(plan_of(&product).route, GEMMD_ROUTE_CUBLASLT);
-    tune(&product, library_is_slow);
-    cr_expect_eq(plan_of(&product).route, GEMMD_ROUTE_TMA);
+    const struct {
+        const char *shape;
+        double first_clock, fifth_clock, microseconds;
+    } cases[] = {
+        {"bf16,8192,8192,4096,nt", 1600, 1444, 101 * 0.95},
+        {"bf16,8192,8192,4096,nt", 1600, 1576, 100}, // fewer cycles, but not by enough
+        {"bf16,8192,8192,4096,nt", 1600, 0, 100},
+        {"bf16,8192,8192,4096,nt", 0, 1444, 100},
+        {"bf16,2048,2048,2048,nt", 1600, 1444, 100},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct product product = product_of(cases[i].shape);
+        first_clock = cases[i].first_clock;
+        fifth_clock = cases[i].fifth_clock;
+        tune(&product, fifth_is_a_little_slower);
+        struct plan plan = plan_of(&product);
+        cr_expect_eq(plan.algorithm, i == 0 ? 5 : 0, "case %zu", i);
+        cr_expect_float_eq(plan.microseconds, cases[i].microseconds, 1e-9, "case %zu", i);
+    }
 }
 
 Test(tuning, a_plan_that_the_back_end_refuses_is_replaced)
@@ -238,7 +257,7 @@ Test(tuning, a_plan_that_the_back_end_refuses_is_replaced)
 
 static struct lap_result library_is_a_little_faster(const struct plan *plan)
 {
-    return (struct lap_result){plan->route == GEMMD_ROUTE_CUBLASLT ? 20 : 22, {0}, 0};
+    return (struct lap_result){plan->route == GEMMD_ROUTE_CUBLASLT ? 20 : 22, {0}, 0, 0};
 }
 
 Test(tuning, where_launches_bind_they_count)

@@ -195,8 +195,9 @@ static double clock_microseconds(void)
 
 bool backend_time(struct backend *backend, unsigned stream, const struct product *product,
                   const struct plan *plan, uint64_t scratch, const struct lap *lap,
-                  double microseconds[], struct error *error)
+                  struct lap_times *times, struct error *error)
 {
+    times->megahertz = 0;
     for (unsigned burst = 0; burst <= lap->bursts; burst++) {
         double start = clock_microseconds();
         gemmd_route route;
@@ -205,7 +206,7 @@ bool backend_time(struct backend *backend, unsigned stream, const struct product
                 return false;
         }
         if (burst > 0)
-            microseconds[burst - 1] = clock_microseconds() - start;
+            times->bursts[burst - 1] = clock_microseconds() - start;
     }
     return true;
 }

@@ -7,6 +7,7 @@
 #include "copy/repack.h"
 #include "cuda_memory.h"
 #include "cuda_state.h"
+#include "cycles/cycles.h"
 #include "packed/packed.h"
 #include "padded/padded.h"
 #include "plain/finish.h"
@@ -126,6 +127,7 @@ static bool load_kernels(const struct device_traits *traits, struct error *error
            cuda_check(transpose_prepare(), action, error) &&
            cuda_check(finish_prepare(), action, error) &&
            cuda_check(select_prepare(), action, error) &&
+           cuda_check(cycles_prepare(), action, error) &&
            cuda_check(fma_prepare(), action, error) && cuda_check(thin_prepare(), action, error) &&
            cuda_check(unpack_prepare(), action, error) &&
            cuda_check(padded_prepare(traits->shared_memory), action, error) &&

@@ -1,0 +1,1 @@
+gemmd_kernels(kernels_cycles cycles.cu)
