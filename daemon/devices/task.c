@@ -10,7 +10,7 @@
 enum {
     // A signal costs the worker as much as a small product, and the device 3 µs. But every task
     // waits for its group's.
-    GROUP_TASKS = 8,
+    GROUP_TASKS = 2 * BACKEND_SEQUENCE,
     GROUP_MICROSECONDS = 60,
     LONG_GROUP_MICROSECONDS = 400, // behind at least as much work on its stream
     // Room for whatever is sent between two calls of task_has_room.
@@ -89,6 +89,23 @@ static double ahead_of_group(const struct task_table *table)
     return table->streams[table->group.stream].cost - table->group.cost;
 }
 
+// A signal ends a sequence, which the worker could else replay as one launch. Jobs come back in the
+// groups in which they were answered, so groups of an odd size would stay so.
+static bool group_is_amid_sequence(const struct task_table *table)
+{
+    const struct task_group *group = &table->group;
+    return group->size % BACKEND_SEQUENCE != 0 &&
+           group->cost < group->size * PLAN_SHORT_MICROSECONDS &&
+           ahead_of_group(table) >= GROUP_MICROSECONDS;
+}
+
+static bool group_has_room(const struct task_table *table, double cost)
+{
+    double longest = fmax(GROUP_MICROSECONDS, fmin(ahead_of_group(table), LONG_GROUP_MICROSECONDS));
+    return (table->group.size < GROUP_TASKS && table->group.cost + cost <= longest) ||
+           (cost < PLAN_SHORT_MICROSECONDS && group_is_amid_sequence(table));
+}
+
 void task_keep_from(struct task_table *table, uint64_t number)
 {
     if (number + table->group.size > table->last_number)
@@ -99,9 +116,8 @@ struct task *task_begin(struct task_table *table, unsigned stream, const void *s
                         task_callback *on_end, void *owner)
 {
     struct task_group *group = &table->group;
-    double longest = fmax(GROUP_MICROSECONDS, fmin(ahead_of_group(table), LONG_GROUP_MICROSECONDS));
     if (stream != group->stream || !sender || sender != group->sender ||
-        group->size >= GROUP_TASKS || group->cost + cost > longest)
+        !group_has_room(table, cost))
         end_group(table);
     group->stream = stream;
     group->sender = sender;
@@ -269,8 +285,9 @@ bool task_has_begun(const struct task_table *table, uint64_t number)
 static bool group_may_wait(const struct task_table *table)
 {
     const struct task_group *group = &table->group;
-    return group->sender && group->size < GROUP_TASKS && group->cost < LONG_GROUP_MICROSECONDS &&
-           ahead_of_group(table) >= fmax(GROUP_MICROSECONDS, group->cost);
+    bool is_covered = group->size < GROUP_TASKS && group->cost < LONG_GROUP_MICROSECONDS &&
+                      ahead_of_group(table) >= fmax(GROUP_MICROSECONDS, group->cost);
+    return group->sender && (is_covered || group_is_amid_sequence(table));
 }
 
 bool task_flush(struct task_table *table)

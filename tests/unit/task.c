@@ -108,6 +108,29 @@ Test(task, tasks_behind_enough_work_share_a_signal_that_is_sent_when_it_ends)
     cr_assert_not(flush_wakes_worker());
 }
 
+Test(task, a_stream_of_short_tasks_settles_into_groups_of_whole_sequences)
+{
+    enum {
+        WINDOW = 16,
+        GROUPS = 24
+    };
+    for (unsigned tenths = 100; tenths < 10 * PLAN_SHORT_MICROSECONDS; tenths += 7) {
+        uint64_t answered = table.last_number, size = 0;
+        for (unsigned group = 0; answered < table.last_number || group < GROUPS; group++) {
+            while (group < GROUPS && table.last_number < answered + WINDOW) {
+                begin(&sender, tenths / 10.0);
+                task_flush(&table);
+            }
+            uint64_t signal = take_signal();
+            cr_assert_gt(signal, answered);
+            size = group < GROUPS ? signal - answered : size;
+            complete(answered = signal);
+            task_flush(&table);
+        }
+        cr_expect_eq(size, WINDOW / 2, "groups of %ju at %g us", (uintmax_t)size, tenths / 10.0);
+    }
+}
+
 Test(task, a_group_is_bounded_however_much_is_ahead)
 {
     send_long_task();
