@@ -12,7 +12,7 @@
 enum {
     GPU_SLICE_MICROSECONDS = 1000,
     CPU_SLICE_MICROSECONDS = 10000,
-    LONE_SLICES = 2,  // in a part of a job that has the device to itself, as far as anyone knows
+    LONE_SLICES = 4,  // in a part of a job that has the device to itself, as far as anyone knows
     ROUND_SIZE = 256, // cuts fall on multiples of this, unless memory forces smaller ones
     LONG_LINE = 32 << 10,        // bytes: see side_to_slice
     MOST_OBLONG = 4,             // a tile that keeps its lines long

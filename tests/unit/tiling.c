@@ -266,7 +266,7 @@ Test(tiling, a_product_on_the_device_is_cut_at_whole_waves)
         uint64_t whole = waves_of((uint64_t[]){1, m, n});
         cr_expect_leq(waves, whole + whole / 20 + 1, "%jux%jux%ju: %ju waves for %ju", m, n, k,
                       waves, whole);
-        cr_expect_leq(tiling.plan.microseconds, terms.is_alone ? 2500 : 1300, "%jux%jux%ju", m, n,
+        cr_expect_leq(tiling.plan.microseconds, terms.is_alone ? 5000 : 1300, "%jux%jux%ju", m, n,
                       k);
         cr_assert(covers_the_product(&tiling));
     }
