@@ -1,4 +1,4 @@
-// Launching a one-dimensional grid, and laying one over the tiles of D.
+// Launching a grid, and laying one over the tiles of D.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -15,6 +15,7 @@ struct Grid {
     unsigned threads;
     unsigned shared_size = 0;
     unsigned cluster = 1;
+    unsigned layers = 1; // of so many blocks each, told apart by blockIdx.y
 };
 
 // Loads a kernel now rather than at its first launch, and grants it its shared memory.
@@ -42,8 +43,12 @@ cudaError_t grid_launch(const launch_context *context, Grid grid, Kernel kernel,
         attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
         attributes[count++].val.programmaticStreamSerializationAllowed = 1;
     }
-    cudaLaunchConfig_t config = {(unsigned)grid.blocks, grid.threads, grid.shared_size,
-                                 context->stream,       attributes,   count};
+    cudaLaunchConfig_t config = {{(unsigned)grid.blocks, grid.layers},
+                                 grid.threads,
+                                 grid.shared_size,
+                                 context->stream,
+                                 attributes,
+                                 count};
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

@@ -65,7 +65,8 @@ static bool keeps_bits(const struct choice *choice, const struct plan *plan)
                (plan->route != GEMMD_ROUTE_PADDED && plan->splits == 1 &&
                 !packed_by_warps(packed_tile_at(plan->tile)));
     if (dtype_is_half(dtype) && choice->device->capability == 90)
-        return route_without_repack(plan->route) == GEMMD_ROUTE_TMA && plan->phases == 1;
+        return route_without_repack(plan->route) == GEMMD_ROUTE_TMA && plan->phases == 1 &&
+               plan->splits == 1;
     if (!dtype_is_half(dtype))
         return plan->route == GEMMD_ROUTE_PADDED && plan->tile != THIN_TILE;
     // The warps of a padded tile share out each step's k, so tiles must do that alike.

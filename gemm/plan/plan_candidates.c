@@ -16,6 +16,8 @@
 
 enum {
     CPU_FLOPS_PER_MICROSECOND = 20000, // for each thread
+    LEAST_TMA_SPLIT = 4 * TMA_STEP,
+    MOST_TMA_SPLITS = 32,
 };
 
 // TMA needs 16 bytes, but is at its fastest only on lines that start on 128.
@@ -119,8 +121,25 @@ static void list_padded(const struct listing *listing)
         return;
     }
     bool all_fit = true;
-    for (plan.tile = 0; plan.tile < (all_fit ? PADDED_TILES : PADDED_ALL_TILES); plan.tile++)
-        all_fit &= list_padded_tile(listing, &turned, plan, &binding);
+    for (plan.tile = 0; plan.tile < PADDED_TILES; plan.tile++) {
+        if (plan.tile != PADDED_STAND_IN || !all_fit)
+            all_fit &= list_padded_tile(listing, &turned, plan, &binding);
+    }
+}
+
+// A block has an SM to itself, so these fill them once, or half of them.
+static void list_tma_splits(const struct listing *listing, struct plan plan,
+                            const struct binding *binding)
+{
+    struct kernel_product turned = kernel_product_row_major(&binding->inner);
+    struct tma_tile tile = tma_tile_at(plan.tile);
+    uint64_t tiles = turned.batch * plan.cluster * launch_tiles(turned.m, plan.cluster * tile.m) *
+                     launch_tiles(turned.n, tile.n);
+    uint64_t most =
+        smaller(smaller(listing->device->processors / tiles, tma_most_splits(tile, tiles)),
+                smaller(turned.k / LEAST_TMA_SPLIT, MOST_TMA_SPLITS));
+    for (plan.splits = (unsigned)most; plan.splits > 1 && plan.splits >= most / 2; plan.splits /= 2)
+        add(listing, plan, binding);
 }
 
 // Feeding gains little without a cluster, and may lose a fifth. With phases, the smallest tile
@@ -131,8 +150,13 @@ static void list_clusters(const struct listing *listing, struct plan plan,
     bool shares = plan.phases == 1 || plan.tile != TMA_SMALLEST_TILE;
     unsigned clusters = shares && rows > (uint64_t)plan.phases * tma_tile_at(plan.tile).m ? 2 : 1;
     unsigned least = plan.steps[0].kind == STEP_FEED ? clusters : 1;
-    for (plan.cluster = least; plan.cluster <= clusters; plan.cluster++)
+    bool may_split =
+        plan.phases == 1 && plan.steps[0].kind != STEP_SPLIT && tma_splits_tile(plan.tile);
+    for (plan.cluster = least; plan.cluster <= clusters; plan.cluster++) {
         add(listing, plan, binding);
+        if (may_split)
+            list_tma_splits(listing, plan, binding);
+    }
 }
 
 static void list_tma_tiles(const struct listing *listing, struct plan plan,
@@ -169,7 +193,7 @@ static void list_tma(const struct listing *listing, unsigned phases)
         if (!dtype_is_half(turned.a.dtype) || !turned.a.k_major || !is_misaligned || !fills_phases)
             return;
     }
-    struct plan plan = {.route = GEMMD_ROUTE_TMA, .phases = phases};
+    struct plan plan = {.route = GEMMD_ROUTE_TMA, .splits = 1, .phases = phases};
     struct binding binding;
     for (size_t step = 0; step < sizeof alignments / sizeof *alignments; step++) {
         if (!arrange_more(listing, &plan, step, &binding))
@@ -187,7 +211,8 @@ static void list_slices(const struct listing *listing, gemmd_dtype slice)
     if (slice == GEMMD_F16 &&
         smaller(d->batch, LAUNCH_MAX_BATCH) * (d->rows + d->cols) > SPLIT_MAX_ROWS)
         return;
-    struct plan plan = {.route = GEMMD_ROUTE_TMA, .tile = TMA_SLICED_TILE, .phases = 1};
+    struct plan plan = {
+        .route = GEMMD_ROUTE_TMA, .tile = TMA_SLICED_TILE, .splits = 1, .phases = 1};
     repacking_list_slices(&plan, product, slice);
     struct binding binding;
     binding_make(&binding, &plan, product, 0);

@@ -89,11 +89,11 @@ static double tma_time(const struct plan *plan, const struct product *product,
 {
     struct kernel_product turned = kernel_product_row_major(product);
     struct tma_tile tile = tma_tile_at(plan->tile);
-    struct tma_options options = {plan->tile, plan->cluster, plan->phases};
+    struct tma_options options = {plan->tile, plan->cluster, plan->phases, plan->splits};
     // The schedule counts in 32 bits, and one launch's batch is bounded.
     turned.batch = 1;
     struct tma_schedule schedule = tma_schedule_of(&turned, options);
-    double blocks = (double)product->d.batch * schedule.units * plan->cluster;
+    double blocks = (double)product->d.batch * schedule.units * plan->cluster * plan->splits;
     double waves = ceil(blocks / device->processors);
     double busy = blocks / waves / device->processors;
 
@@ -108,8 +108,10 @@ static double tma_time(const struct plan *plan, const struct product *product,
     double stored = sums * dtype_size(turned.d.dtype) / 2;
     double tiles =
         (waves - 1) * overlapped(loop + tma_handovers[plan->tile], stored * tma.store) + loop;
-    return tma.launch + (plan->cluster > 1 ? tma.cluster_launch : 0) + stored * tma.last_store +
-           overlapped(tiles, tma.memory * memory_time(product, device));
+    double kept = sums * fmin(1, (double)round_up(turned.m, TMA_WARP_ROWS) / tile.m);
+    double gather = plan->splits > 1 ? tma.split + plan->splits * kept * tma.part : 0;
+    return tma.launch + (plan->cluster > 1 ? tma.cluster_launch : 0) + gather +
+           stored * tma.last_store + overlapped(tiles, tma.memory * memory_time(product, device));
 }
 
 static double sliced_time(const struct plan *plan, const struct product *product,
@@ -295,7 +297,7 @@ static double fed_time(const struct plan *plan, const struct binding *binding, d
     for (unsigned i = 0; plan->steps[i].kind == STEP_FEED; i++)
         cells += (double)tma_cells_in(binding->copies[i].to.rows, binding->copies[i].to.cols);
     struct kernel_product turned = kernel_product_row_major(&binding->inner);
-    struct tma_options options = {plan->tile, plan->cluster, plan->phases};
+    struct tma_options options = {plan->tile, plan->cluster, plan->phases, plan->splits};
     double blocks = (double)tma_schedule_of(&turned, options).units * plan->cluster;
     double feed = cells * feeding.cell / fmin(blocks, device->processors);
     return feeding.start + feeding.drag * feed + fmax(multiply, feeding.tail * feed);

@@ -26,6 +26,7 @@ static const struct {
     double load_drag;         // the part of the loads' time that is not hidden by the multiplies
     double phase_drag;        // and more with phases, whose rows share less in the L2
     double store, last_store; // for each million sums: by the storers, and by the consumers
+    double split, part;       // as in `padded`
 } tma = {
     .launch = 2.48,
     .cluster_launch = 0.314,
@@ -38,6 +39,8 @@ static const struct {
     .phase_drag = 0.103,
     .store = 182,
     .last_store = 89.6,
+    .split = 0.667,
+    .part = 34.5,
 };
 
 // For each of its tiles: to multiply one step, and to hand the sums over.
@@ -94,8 +97,8 @@ static const struct {
     double split_across; // times the whole, where k is split and an operand is not k-major
 } padded = {
     .launch = 2.29,
-    .split = 1.36,
-    .part = 36.3,
+    .split = 0.502,
+    .part = 25.7,
     .memory = 1.16,
     .load = 0.0144,
     .realign = 0.0332,

@@ -37,6 +37,7 @@ static struct plan plan_in_tma(const struct product *scores, const struct device
         .tile = options.tile,
         .cluster = options.cluster,
         .phases = options.phases,
+        .splits = options.splits,
         .alignment = LIBRARY_ALIGNMENT,
         .reason = "our kernel selects as it multiplies",
     };

@@ -37,7 +37,7 @@ __device__ void produce(const PackedWork &work, packed_tile tile, bool is_int4, 
     PackedRing ring(shared);
     tensor_map_prefetch(&work.a);
     tensor_map_prefetch(&work.codes);
-    for (unsigned i = blockIdx.x; i < work.schedule.units * work.splits; i += gridDim.x) {
+    for (unsigned i = blockIdx.x; i < work.schedule.units * work.gathering.splits; i += gridDim.x) {
         Share share(work, tile, i);
         int batch = work.product.a.batch_stride ? share.batch : 0;
         if (i == blockIdx.x)
@@ -152,15 +152,13 @@ launch_status packed_launch(const launch_context *context, const kernel_product 
                      (unsigned)launch_tiles(work.overhang + product->k, PACKED_STEP)};
     // Rounding the splits up may leave fewer of them, but never an empty one.
     work.split_steps = (unsigned)launch_tiles(work.schedule.steps, options.splits);
-    work.splits = (unsigned)launch_tiles(work.schedule.steps, work.split_steps);
-    work.slots = (float4 *)context->workspace;
-    work.counters = (uint32_t *)context->counters;
+    unsigned splits = (unsigned)launch_tiles(work.schedule.steps, work.split_steps);
+    work.gathering = gathering_of(context, splits);
     if (2 * first_k % LAUNCH_CHUNK != 0 || !encode_maps(&work, tile) ||
-        (work.splits > 1 && work.splits > packed_most_splits(tile, work.schedule.units)))
+        (splits > 1 && splits > packed_most_splits(tile, work.schedule.units)))
         return cudaErrorInvalidValue;
 
-    unsigned blocks =
-        std::min(work.schedule.units * work.splits, tile.blocks * context->processors);
+    unsigned blocks = std::min(work.schedule.units * splits, tile.blocks * context->processors);
     return grid_launch(context, {blocks, threads_of(tile), work.layout.size},
                        kernels[2 * options.tile + (weight->type == GEMMD_PACKED_INT4)], work);
 }

@@ -27,7 +27,8 @@ class PackedConsumer
         const kernel_product &product = work.product;
         if (takes_turns && warp >= 4)
             pass_turn();
-        for (unsigned i = blockIdx.x; i < work.schedule.units * work.splits; i += gridDim.x) {
+        for (unsigned i = blockIdx.x; i < work.schedule.units * work.gathering.splits;
+             i += gridDim.x) {
             Share share(work, packed_tile_at(TileIndex), i);
             Sums sums = {};
             if (product.a.dtype == GEMMD_BF16)
@@ -36,7 +37,8 @@ class PackedConsumer
                 multiply<false>(sums, share);
 
             unsigned strip = share.tile_number * (tile.n / PACKED_WARP_COLS) + warp;
-            if (work.splits > 1 && !packed_gather(sums, work, strip, share.split))
+            if (work.gathering.splits > 1 &&
+                !work.gathering.join<(tile.m > 16 ? 1 : 4)>(sums, strip, share.split))
                 continue;
             Position at = {share.batch, share.row + lane_anew() % 4 * 2, share.col + own_col()};
             PackedSums<tile.m / 2>{sums, at, launch_clamp(product.m - at.row, tile.m),

@@ -2,6 +2,7 @@
 // ring of stages.
 #pragma once
 
+#include "kernels/gather.cuh"
 #include "packed.h"
 #include "ptx/ampere.cuh"
 #include "ptx/hopper.cuh"
@@ -14,9 +15,8 @@ struct PackedWork {
     packed_shared layout;
     tma_schedule schedule;
     unsigned first_step, overhang; // B begins so many columns into that step of the weight
-    unsigned splits, split_steps;
-    float4 *slots;
-    uint32_t *counters;
+    unsigned split_steps;
+    Gathering gathering;
 };
 
 // One block's work on one tile.
@@ -26,7 +26,7 @@ struct Share {
     unsigned step, end;
 
     __device__ Share(const PackedWork &work, packed_tile tile, unsigned index)
-        : tile_number(index / work.splits), split(index % work.splits),
+        : tile_number(index / work.gathering.splits), split(index % work.gathering.splits),
           step(split * work.split_steps), end(min(step + work.split_steps, work.schedule.steps))
     {
         tma_unit unit = tma_unit_at(work.schedule, {0, 1, 1}, tile_number);

@@ -196,13 +196,19 @@ __device__ bool gather_sums(const Split &split, unsigned tile_number, unsigned p
     if (!__syncthreads_or(last))
         return false;
 
-    for (unsigned i = threadIdx.x; i < quads; i += threads) {
-        float4 sum = __ldcg(&slots[i]);
-#pragma unroll 8
-        for (unsigned other = 1; other < split.count; other++)
-            sum = sum + __ldcg(&slots[other * quads + i]);
-        quad(0, i) = sum;
+    // Each load waits for the L2, so many are made at once.
+    constexpr unsigned each = quads / threads, loads = 8;
+    static_assert(quads % threads == 0);
+    float4 sums[each] = {};
+#pragma unroll(each < loads ? loads / each : 1)
+    for (unsigned other = 0; other < split.count; other++) {
+#pragma unroll
+        for (unsigned i = 0; i < each; i++)
+            sums[i] = sums[i] + __ldcg(&slots[other * quads + i * threads + threadIdx.x]);
     }
+#pragma unroll
+    for (unsigned i = 0; i < each; i++)
+        quad(0, i * threads + threadIdx.x) = sums[i];
     __syncthreads();
     return true;
 }
@@ -306,7 +312,7 @@ constexpr auto list_kernels(std::integer_sequence<unsigned, Index...>)
     return std::array{padded_kernel<Index / 4, Index / 2 % 2 != 0, Index % 2 != 0>...};
 }
 
-const auto kernels = list_kernels(std::make_integer_sequence<unsigned, 4 * PADDED_ALL_TILES>());
+const auto kernels = list_kernels(std::make_integer_sequence<unsigned, 4 * PADDED_TILES>());
 
 } // namespace
 

@@ -5,9 +5,9 @@
 #include "kernels/kernel_product.h"
 
 enum {
-    PADDED_TILES = 6,
-    PADDED_ALL_TILES = 8, // with those that stand in for them where shared memory is short
-    PADDED_PADDING = 16,  // bytes; docs/kernels.md has the measurements
+    PADDED_TILES = 8,
+    PADDED_STAND_IN = 6, // is used only where shared memory is too short for a tile before it
+    PADDED_PADDING = 16, // bytes; docs/kernels.md has the measurements
 };
 
 struct padded_tile {
@@ -19,15 +19,15 @@ struct padded_tile {
 
 KERNEL_ARITHMETIC struct padded_tile padded_tile_at(unsigned index)
 {
-    const struct padded_tile tiles[PADDED_ALL_TILES] = {
+    const struct padded_tile tiles[PADDED_TILES] = {
         {16, 64, 128, 1, 2, 4, 4, PADDED_PADDING},  // skinny, with a k-major B
         {16, 128, 64, 1, 2, 2, 3, PADDED_PADDING},  // skinny, with the other
         {32, 64, 128, 1, 2, 4, 4, PADDED_PADDING},  // small
         {64, 64, 128, 2, 2, 2, 3, PADDED_PADDING},  // two to an SM
         {64, 128, 128, 1, 4, 2, 3, PADDED_PADDING}, // the least shared-memory traffic
         {16, 128, 128, 1, 2, 4, 4, PADDED_PADDING}, // skinny and wide, with a k-major B
-        {32, 64, 128, 1, 2, 4, 3, PADDED_PADDING},  // these two fit 99 KiB
-        {64, 128, 64, 1, 4, 2, 3, PADDED_PADDING},
+        {32, 64, 128, 1, 2, 4, 3, PADDED_PADDING},  // fits 99 KiB
+        {64, 128, 64, 1, 4, 2, 3, PADDED_PADDING},  // so does this, or two to an SM
     };
     return tiles[index];
 }

@@ -85,7 +85,7 @@ __launch_bounds__(threads_of(tma_tile_at(TileIndex)),
         unsigned rank = warp - consumer_warps;
         if (rank < producer_warps<Kind>)
             produce<TileIndex, Kind>(work, address, rank);
-        else if constexpr (Kind != SELECTING)
+        else if constexpr (Kind != SELECTING && Kind != PARTIAL)
             store<TileIndex, Kind>(work, address, rank - producer_warps<Kind>, first_claim);
     } else {
         if constexpr (consumers > 1 && more > fewer)
@@ -103,6 +103,8 @@ constexpr bool has_mode(unsigned tile, Mode mode)
 {
     if (mode == SELECTING)
         return tile == TMA_WIDE_TILE || tile == TMA_LOW_TILE;
+    if (mode == PARTIAL)
+        return tma_splits_tile(tile);
     return mode == FED ? tma_feeds_tile(tile) : mode == PLAIN || tile == TMA_SLICED_TILE;
 }
 
@@ -173,8 +175,20 @@ cudaError_t launch(const launch_context *context, Work *work, Mode mode)
     work->cached_steps = tma_cached_steps(&work->product, work->options, context->cache_size);
     unsigned tile = work->options.tile, cluster = work->options.cluster;
     Grid grid = {work->clusters * cluster, threads_of(tma_tile_at(tile)), shared_size(tile, mode),
-                 cluster};
+                 cluster, work->options.splits};
     return grid_launch(context, grid, kernels[MODES * tile + mode], *work);
+}
+
+cudaError_t launch_partial(const launch_context *context, const kernel_product *product,
+                           tma_options options)
+{
+    unsigned units = tma_schedule_of(product, options).units;
+    if (!tma_splits_tile(options.tile) || options.phases > 1 ||
+        options.splits > tma_most_splits(tma_tile_at(options.tile), units * options.cluster))
+        return cudaErrorInvalidValue;
+    Work work = work_of(product, options, units);
+    work.gathering = gathering_of(context, options.splits);
+    return launch(context, &work, PARTIAL);
 }
 
 } // namespace
@@ -192,6 +206,8 @@ launch_status tma_prepare(void)
 launch_status tma_launch(const launch_context *context, const kernel_product *product,
                          tma_options options, const kernel_input sources[2])
 {
+    if (options.splits > 1)
+        return launch_partial(context, product, options);
     tma_schedule schedule = tma_schedule_of(product, options);
     unsigned clusters = std::min(schedule.units, context->processors / options.cluster);
     if (sources)

@@ -49,12 +49,25 @@ struct tma_options {
     // lie `phases` apart are misaligned alike, so each phase gets a tensor map of its own, which
     // starts a few elements early; B starts as many lines early, where TMA supplies zeros.
     unsigned phases;
+    unsigned splits; // blocks that share the k of one tile; more than one need a single phase
 };
+
+// A block that sums a part of k needs registers for its own sums and another's.
+KERNEL_ARITHMETIC bool tma_splits_tile(unsigned tile)
+{
+    return tma_tile_at(tile).n <= 128;
+}
+
+// Each consumer warp adds up the splits of its own rows.
+KERNEL_ARITHMETIC unsigned tma_most_splits(struct tma_tile tile, uint64_t tiles)
+{
+    return launch_most_splits(tiles, tile.m / TMA_WARP_ROWS, tile.m * tile.n);
+}
 
 KERNEL_ARITHMETIC struct tma_options tma_selecting_options(uint64_t m)
 {
     unsigned tile = m > tma_tile_at(TMA_LOW_TILE).m ? TMA_WIDE_TILE : TMA_LOW_TILE;
-    struct tma_options options = {tile, m > tma_tile_at(TMA_WIDE_TILE).m ? 2U : 1U, 1};
+    struct tma_options options = {tile, m > tma_tile_at(TMA_WIDE_TILE).m ? 2U : 1U, 1, 1};
     return options;
 }
 
@@ -125,7 +138,7 @@ KERNEL_ARITHMETIC unsigned tma_phase_shift(const struct kernel_input *a, unsigne
 struct tma_schedule {
     unsigned down, across;
     unsigned units; // in the whole batch
-    unsigned steps;
+    unsigned steps; // of one split; those of the last may lie past k, where TMA supplies zeros
 };
 
 struct tma_unit {
@@ -142,7 +155,7 @@ KERNEL_ARITHMETIC struct tma_schedule tma_schedule_of(const struct kernel_produc
     unsigned across = (unsigned)launch_tiles(product->n, tile.n);
     struct tma_schedule schedule = {
         down, across, (unsigned)product->batch * down * across,
-        (unsigned)launch_tiles(product->k + options.phases - 1, TMA_STEP)};
+        (unsigned)launch_tiles(product->k + options.phases - 1, options.splits * TMA_STEP)};
     return schedule;
 }
 
@@ -173,7 +186,7 @@ KERNEL_ARITHMETIC unsigned tma_cached_steps(const struct kernel_product *product
     bool is_read_once = schedule.units == schedule.across && options.cluster == 1;
     if (!is_read_once || 2 * product->n * product->k <= cache_size / 2)
         return schedule.steps;
-    return (unsigned)(cache_size * 2 / 5 / (product->n * TMA_LINE));
+    return (unsigned)(cache_size * 2 / 5 / (product->n * options.splits * TMA_LINE));
 }
 
 // A selecting cluster must keep to its rows. With one band, it does if there are as many clusters

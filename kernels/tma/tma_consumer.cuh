@@ -63,10 +63,22 @@ class Consumer
                 multiply<false>(sums);
 
             Strip strip = staging.strip(at, warp);
+            if constexpr (Kind == PARTIAL) {
+                if (strip.rows == 0 || !gather(sums))
+                    return;
+            }
             if (!epilogue_is_plain(work.product) && __any_sync(~0U, strip.rows > 0))
                 epilogue_apply(work.product, StripSums<tile.n / 2>{sums, strip});
             deliver(sums, strip, work.is_last(i));
         }
+    }
+
+    // Whether this warp now has the sums of all k.
+    __device__ bool gather(Sums &sums) const
+    {
+        constexpr unsigned loaded_sums = 128;
+        unsigned strip = blockIdx.x * (tile.m / TMA_WARP_ROWS) + warp;
+        return work.gathering.join<loaded_sums / (tile.n / 2)>(sums, strip, blockIdx.y);
     }
 
     // Of this warpgroup's part of A's panel, in either layout.

@@ -62,7 +62,7 @@ __device__ void produce(const Work &work, uint32_t shared, unsigned turn)
 
     Ring<TileIndex> ring(shared);
     ring.advance(turn);
-    unsigned step = turn;
+    unsigned step = turn, first_step = Kind == PARTIAL ? blockIdx.y * work.schedule.steps : 0;
     for (unsigned i = work.first_unit(); i < work.schedule.units; i += work.clusters) {
         Tile at = tile_at<TileIndex>(work, i);
         const CUtensorMap *a_map = &work.a[at.row & (work.options.phases - 1)];
@@ -84,9 +84,10 @@ __device__ void produce(const Work &work, uint32_t shared, unsigned turn)
                     ring.write_note(at);
                 barrier_arrive_expecting(ring.full(), a.expected_bytes() + b.expected_bytes());
                 uint32_t stage = shared + ring.offset();
-                a.load(stage, ring.full(), a_map, at.batch, a_line, step * TMA_STEP);
-                b.load(stage + b_panel, ring.full(), &work.b, at.batch, at.col,
-                       step * TMA_STEP - at.shift, Kind == PLAIN && step >= work.cached_steps);
+                int k = (first_step + step) * TMA_STEP;
+                a.load(stage, ring.full(), a_map, at.batch, a_line, k);
+                b.load(stage + b_panel, ring.full(), &work.b, at.batch, at.col, k - at.shift,
+                       (Kind == PLAIN || Kind == PARTIAL) && step >= work.cached_steps);
             }
         }
         step -= work.schedule.steps;

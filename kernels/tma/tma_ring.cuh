@@ -2,6 +2,7 @@
 // ring of stages through which panels pass from one to the others.
 #pragma once
 
+#include "kernels/gather.cuh"
 #include "ptx/ampere.cuh"
 #include "ptx/hopper.cuh"
 #include "ptx/ordering.cuh"
@@ -16,6 +17,7 @@ enum Mode {
     FED,       // the storers copy the inputs meanwhile
     SLICED,    // the inputs are slices of f32 values
     SELECTING, // no D is stored, but the best of each row are kept
+    PARTIAL,   // a block has one tile, and the split of k that its layer of the grid has
     MODES,
 };
 
@@ -37,6 +39,7 @@ struct Work {
     uint32_t *counters;
     select_target target;
     uint64_t *shortlists;
+    Gathering gathering;
 
     __device__ unsigned first_unit() const
     {

@@ -72,6 +72,13 @@ Test(every_plan, is_right_on_a_long_k)
     run_shape(1, 13, 75, 9001, true);
 }
 
+// Some splits end in the middle of a step, and some lie wholly past k.
+Test(every_plan, is_right_when_ragged_tiles_share_a_long_k)
+{
+    run_shape(2, 141, 75, 2113, true);
+    run_shape(1, 130, 9, 8257, false);
+}
+
 Test(every_plan, is_right_when_each_block_has_several_tiles)
 {
     run_shape(1, 4099, 1283, 135, false);

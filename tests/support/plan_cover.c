@@ -45,7 +45,7 @@ enum form {
 };
 
 struct reached {
-    unsigned padded[PADDED_ALL_TILES], tma[TMA_TILES];
+    unsigned padded[PADDED_TILES], tma[TMA_TILES];
     unsigned anywhere;
 };
 
@@ -147,6 +147,8 @@ static unsigned forms_of(const struct product *product, const struct plan *plan,
         return plan->steps[0].dtype == GEMMD_BF16 ? FORM_BF16_SLICES : FORM_F16_SLICES;
     if (plan->steps[0].kind == STEP_FEED)
         return plan->cluster > 1 ? FORM_FED_CLUSTER : FORM_FED_ALONE;
+    if (plan->splits > 1) // a kernel of its own
+        return FORM_SPLIT_K;
     unsigned forms = forms_of_copies(product, plan);
     forms |= plan->cluster > 1 ? FORM_CLUSTER : FORM_ALONE;
     forms |= plan->phases > 1 ? FORM_PHASES : FORM_ONE_PHASE;

@@ -107,7 +107,7 @@ Test(kernel_layout, the_tma_schedule_covers_each_row_of_each_tile_once)
 {
     const uint64_t heights[] = {17, 128, 129, 2049, 5000};
     for (unsigned i = 0; i < 4 * TMA_TILES; i++) {
-        struct tma_options options = {i / 4, i & 1 ? 2 : 1, i & 2 ? TMA_MAX_PHASES : 1};
+        struct tma_options options = {i / 4, i & 1 ? 2 : 1, i & 2 ? TMA_MAX_PHASES : 1, 1};
         for (size_t j = 0; j < sizeof heights / sizeof *heights; j++) {
             struct kernel_product product = {.batch = 2, .m = heights[j], .n = 777, .k = 1};
             cr_expect(covers_once(&product, options), "case %u, height %zu", i, j);
@@ -118,9 +118,11 @@ Test(kernel_layout, the_tma_schedule_covers_each_row_of_each_tile_once)
 Test(kernel_layout, only_a_large_b_that_is_read_once_spares_the_cache)
 {
     const uint64_t cache = 50 << 20;
-    const struct tma_options low = {TMA_LOW_TILE, 1, 1};
+    const struct tma_options low = {TMA_LOW_TILE, 1, 1, 1};
     const struct kernel_product skinny = {.batch = 1, .m = 16, .n = 16384, .k = 4096};
     cr_expect_eq(tma_cached_steps(&skinny, low, cache) * skinny.n * TMA_LINE, 20 << 20);
+    const struct tma_options halves = {TMA_LOW_TILE, 1, 1, 2};
+    cr_expect_eq(2 * tma_cached_steps(&skinny, halves, cache) * skinny.n * TMA_LINE, 20 << 20);
 
     struct kernel_product others[] = {skinny, skinny, skinny};
     others[0].m = 65;
@@ -128,7 +130,7 @@ Test(kernel_layout, only_a_large_b_that_is_read_once_spares_the_cache)
     others[2].n = 2048;
     for (size_t i = 0; i < sizeof others / sizeof *others; i++)
         cr_expect_eq(tma_cached_steps(&others[i], low, cache), skinny.k / TMA_STEP, "case %zu", i);
-    cr_expect_eq(tma_cached_steps(&skinny, (struct tma_options){TMA_LOW_TILE, 2, 1}, cache),
+    cr_expect_eq(tma_cached_steps(&skinny, (struct tma_options){TMA_LOW_TILE, 2, 1, 1}, cache),
                  skinny.k / TMA_STEP, "a load for two blocks takes no hint");
 }
 
@@ -164,7 +166,7 @@ Test(kernel_layout, the_feed_takes_every_cell_once_and_each_strip_along_k)
                                          .m = 20 + 977 * i % 6000,
                                          .n = 20 + 613 * i % 7000,
                                          .k = 256 + 37 * i % 1500};
-        struct tma_options options = {i % TMA_TILES, 1 + i % 2, 1};
+        struct tma_options options = {i % TMA_TILES, 1 + i % 2, 1, 1};
         struct tma_feed feed = tma_feed_of(&product, options, i % 3 != 0, i % 3 != 1, 132);
         unsigned depths[64] = {0}, strips = feed.a_strips + feed.b_strips;
         for (unsigned index = 0; index < tma_feed_cells(feed); index++) {
@@ -178,7 +180,7 @@ Test(kernel_layout, the_feed_takes_every_cell_once_and_each_strip_along_k)
 
 Test(kernel_layout, a_fed_launch_gives_up_clusters_only_if_that_costs_no_wave)
 {
-    const struct tma_options pairs = {0, 2, 1};
+    const struct tma_options pairs = {0, 2, 1, 1};
     const struct {
         unsigned down, across, clusters;
     } cases[] = {{16, 16, 64}, {32, 32, 64}, {6, 11, 66}, {8, 33, 66}, {5, 26, 65}};

@@ -16,8 +16,9 @@
 TestSuite(cover, .timeout = 60);
 
 struct seen {
-    bool splits[PADDED_ALL_TILES][2];
+    bool splits[PADDED_TILES][2];
     bool clusters[TMA_TILES][2], phases[TMA_TILES][2], outputs[TMA_TILES][2];
+    bool partial[TMA_TILES];
     bool fed[2], slices[2];
     bool thin, fma, finish, repack, transpose, several_tiles;
 };
@@ -60,6 +61,10 @@ static void see(struct seen *seen, const struct covering_case *item)
         seen->slices[plan->steps[0].dtype == GEMMD_F16] = true;
         return;
     }
+    if (plan->splits > 1) {
+        seen->partial[plan->tile] = true;
+        return;
+    }
     seen->clusters[plan->tile][plan->cluster > 1] = true;
     seen->phases[plan->tile][plan->phases > 1] = true;
     seen->outputs[plan->tile][product.d.dtype == GEMMD_F32] = true;
@@ -78,12 +83,15 @@ Test(cover, reaches_every_form_of_every_tile)
     for (unsigned form = 0; form < 2; form++) {
         cr_expect(seen.fed[form] && seen.slices[form], "form %u", form);
         for (unsigned tile = 0; tile < PADDED_TILES; tile++)
-            cr_expect(seen.splits[tile][form], "padded tile %u, form %u", tile, form);
+            cr_expect(seen.splits[tile][form] || tile == PADDED_STAND_IN, "padded tile %u, form %u",
+                      tile, form);
         for (unsigned tile = 0; tile < TMA_TILES; tile++)
             cr_expect(seen.clusters[tile][form] && seen.phases[tile][form] &&
                           seen.outputs[tile][form],
                       "tma tile %u, form %u", tile, form);
     }
+    for (unsigned tile = 0; tile < TMA_TILES; tile++)
+        cr_expect_eq(seen.partial[tile], tma_splits_tile(tile), "tma tile %u", tile);
     cr_expect(seen.fma);
     cr_expect(seen.thin);
     cr_expect(seen.finish);
