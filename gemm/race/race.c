@@ -22,6 +22,9 @@ static const double own_hopeless = 1.5, library_hopeless = 4, algorithms_hopeles
 // A winner is clearly faster than the favourite. Long plans repeat to a few parts in a thousand.
 static const double clearly_faster = 0.98, clearly_faster_long = 0.995;
 
+// Clocks that differ by more say nothing of the plans: one is unknown, or was disturbed.
+static const double widest_clock_ratio = 1.25;
+
 static const double near_winner = 1.05;       // in the heat
 static const double probe_tolerance = 0x1p-5; // of the largest probe: FP8 sums have few bits
 
@@ -302,10 +305,11 @@ static double median(const double times[3])
 // plan is judged by the mean of its own time and the time that it would take at the first's clock.
 static double judged_time(const struct race *race, const struct lap_result *result)
 {
-    double clock = race->reference.megahertz;
-    if (race->kind != RACE_PLANS || !race->is_long || clock == 0 || result->megahertz == 0)
+    double clock = result->megahertz, first = race->reference.megahertz;
+    bool is_credible = fmax(clock, first) < widest_clock_ratio * fmin(clock, first);
+    if (race->kind != RACE_PLANS || !race->is_long || !is_credible)
         return result->microseconds;
-    return result->microseconds * sqrt(result->megahertz / clock);
+    return result->microseconds * sqrt(clock / first);
 }
 
 double race_take(struct race *race, const struct lap_result *result)

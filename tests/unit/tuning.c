@@ -138,8 +138,9 @@ static struct lap_result library_refuses(const struct plan *plan)
 
 static struct lap_result library_is_slow(const struct plan *plan)
 {
+    bool is_library = plan->route == GEMMD_ROUTE_CUBLASLT;
     return (struct lap_result){
-        plan->microseconds * (plan->route == GEMMD_ROUTE_CUBLASLT ? 2 : 1.05), {0}, 0, 0};
+        plan->microseconds * (is_library ? 2 : 1.05), {0}, 0, is_library ? 1500 : 1860};
 }
 
 static struct lap_result library_is_slow_to_launch(const struct plan *plan)
@@ -235,6 +236,8 @@ Test(tuning, a_long_plan_is_judged_by_its_cycles_as_much_as_by_its_time)
         {"bf16,8192,8192,4096,nt", 1600, 1576, 100}, // fewer cycles, but not by enough
         {"bf16,8192,8192,4096,nt", 1600, 0, 100},
         {"bf16,8192,8192,4096,nt", 0, 1444, 100},
+        {"bf16,8192,8192,4096,nt", 1600, 1200, 100},
+        {"bf16,8192,8192,4096,nt", 1e16, 1444, 100},
         {"bf16,2048,2048,2048,nt", 1600, 1444, 100},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
