@@ -183,7 +183,7 @@ cudaError_t launch_partial(const launch_context *context, const kernel_product *
                            tma_options options)
 {
     unsigned units = tma_schedule_of(product, options).units;
-    if (!tma_splits_tile(options.tile) || options.phases > 1 ||
+    if (!tma_splits_tile(options.tile) || options.phases > 1 || product->guard.magnitudes ||
         options.splits > tma_most_splits(tma_tile_at(options.tile), units * options.cluster))
         return cudaErrorInvalidValue;
     Work work = work_of(product, options, units);

@@ -14,6 +14,7 @@
 #include "support/packed/packed_table.h"
 #include "support/seeded.h"
 #include "support/trial_data.h"
+#include "tma/tma.h"
 
 TestSuite(plan, .timeout = 60);
 
@@ -168,11 +169,37 @@ Test(plan, a_route_that_cannot_serve_is_refused_with_the_reason)
     expect_refusal(product, &hopper, "needs a CPU");
 }
 
+Test(plan, tma_splits_cover_k_and_have_neither_phases_nor_slices)
+{
+    static struct plan_candidates list;
+    unsigned split = 0;
+    for (uint64_t k = 500; k < 20000; k += 331) {
+        struct product product = packed(k % 3 ? GEMMD_BF16 : GEMMD_F32, 300, 136, k, "nn");
+        plan_candidates_list(&list, &product, &hopper);
+        for (const struct plan *plan = list.plans; plan < list.plans + list.count; plan++) {
+            if (route_without_repack(plan->route) != GEMMD_ROUTE_TMA || plan->splits == 1)
+                continue;
+            split++;
+            cr_expect(plan->phases == 1 && product.a.dtype == GEMMD_BF16);
+            struct kernel_product turned = kernel_product_row_major(&product);
+            struct tma_options options = {plan->tile, plan->cluster, 1, plan->splits};
+            uint64_t each = (uint64_t)plan->splits * TMA_STEP;
+            uint64_t covered = tma_schedule_of(&turned, options).steps * each;
+            cr_expect(covered >= k && covered < k + each, "%ju of %ju", covered, k);
+        }
+    }
+    cr_expect_gt(split, 0);
+}
+
 Test(plan, reproducible_never_splits_k_and_is_refused_where_it_cannot_be_kept)
 {
     struct product product = packed(GEMMD_BF16, 1, 65, 100001, "nt");
     cr_expect_gt(plan_for(product, &ampere).splits, 1);
+    product.options.route = GEMMD_ROUTE_TMA;
+    cr_expect_gt(plan_for(product, &hopper).splits, 1);
+    product.options.route = GEMMD_ROUTE_AUTO;
     product.options.reproducible = true;
+    cr_expect_eq(plan_for(product, &hopper).splits, 1);
     cr_expect_eq(plan_for(product, &ampere).splits, 1);
     cr_expect_eq(plan_for(product, &hopper).route, GEMMD_ROUTE_REPACK_TMA);
     product.options.route = GEMMD_ROUTE_PADDED;

@@ -131,6 +131,25 @@ Test(task, a_stream_of_short_tasks_settles_into_groups_of_whole_sequences)
     }
 }
 
+Test(task, only_short_tasks_complete_a_sequence)
+{
+    begin(&sender, 70);
+    uint64_t short_one = begin(&sender, MIDDLE_COST), long_one = begin(&sender, 100);
+    task_flush(&table);
+    take_signal();
+    cr_assert_eq(take_signal(), short_one);
+    complete(short_one - 1);
+    task_flush(&table);
+    cr_assert_eq(take_signal(), long_one);
+    complete(long_one);
+
+    begin(&sender, 70);
+    long_one = begin(&sender, 100);
+    task_flush(&table);
+    take_signal();
+    cr_assert_eq(take_signal(), long_one);
+}
+
 Test(task, a_group_is_bounded_however_much_is_ahead)
 {
     send_long_task();

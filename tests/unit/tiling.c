@@ -278,6 +278,7 @@ Test(tiling, a_job_that_is_alone_has_longer_parts)
     terms.is_alone = true;
     cr_assert_eq(cut(GEMMD_BF16, 8192, 8192, 8192, false, 4096 * MIB).parts, 1);
     cr_assert_eq(cut(GEMMD_BF16, 8191, 8191, 8191, false, 4096 * MIB).parts, 1);
+    cr_assert_eq(cut(GEMMD_BF16, 8192, 20480, 8192, false, 4096 * MIB).parts, 1);
 }
 
 Test(tiling, a_misaligned_input_on_the_device_is_repacked_once_where_there_is_room)
