@@ -251,6 +251,15 @@ Test(tuning, a_long_plan_is_judged_by_its_cycles_as_much_as_by_its_time)
     }
 }
 
+Test(tuning, the_rates_are_measured_by_time_alone)
+{
+    struct product product = product_of("bf16,8192,8192,4096,nt");
+    run(RACE_ROUTES, &product, library_is_slow);
+    cr_assert_gt(race.count, 1);
+    for (const struct race_entrant *each = race.entrants; each < race.entrants + race.count; each++)
+        cr_expect_eq(each->microseconds, library_is_slow(&each->plan).microseconds);
+}
+
 Test(tuning, a_plan_that_the_back_end_refuses_is_replaced)
 {
     struct product product = product_of("bf16,4096,4096,2048,nt");
