@@ -204,9 +204,9 @@ Test(tiled, inputs_on_the_device_are_repacked_once_and_again_after_a_death)
 {
     struct daemon gemmd = start_posing();
     struct raw client = raw_connect(&gemmd);
-    struct trial trials[] = {trial_make("odd", GEMMD_BF16, 1, 1023, 1025, 511, "nt"),
-                             trial_make("batch", GEMMD_F16, 2, 767, 769, 1023, "tn"),
-                             trial_make("transposed", GEMMD_I8, 1, 1023, 1025, 1023, "nn")};
+    struct trial trials[] = {trial_make("odd", GEMMD_BF16, 1, 1023, 1025, 1023, "nt"),
+                             trial_make("batch", GEMMD_F16, 2, 767, 769, 2047, "tn"),
+                             trial_make("transposed", GEMMD_I8, 1, 1023, 1025, 2047, "nn")};
     trials[0].product.options.alpha.real = MISCHIEF_FAULT_THIRD_ONCE;
     for (struct trial *trial = trials; trial < trials + sizeof trials / sizeof *trials; trial++) {
         trial->product.options.route = GEMMD_ROUTE_REPACK_CUBLASLT;
@@ -235,8 +235,8 @@ Test(tiled, inputs_on_the_device_are_repacked_once_and_again_after_a_death)
 static uint64_t queue_series(struct raw *client, struct raw_matrix pair[2], double second_alpha)
 {
     struct raw_matrix ones = raw_device(client, 512, 512, 1.0F / 512);
-    pair[0] = raw_device(client, 1024, 512, 3);
-    pair[1] = raw_device(client, 1024, 512, 0);
+    pair[0] = raw_device(client, 4096, 512, 3);
+    pair[1] = raw_device(client, 4096, 512, 0);
     uint64_t id = 0;
     for (unsigned i = 0; i < 4; i++) {
         struct request request = raw_gemm(pair[i % 2], ones, pair[1 - i % 2]);
@@ -266,13 +266,16 @@ Test(tiled, no_part_runs_after_one_that_failed)
 {
     struct daemon gemmd = start_posing();
     struct raw client = raw_connect(&gemmd);
-    struct raw_matrix d = raw_device(&client, 1024, 512, 7);
+    struct raw_matrix d = raw_device(&client, 4096, 512, 7);
     struct request request =
-        raw_gemm(raw_device(&client, 1024, 512, 1), raw_device(&client, 512, 512, 1), d);
+        raw_gemm(raw_device(&client, 4096, 512, 1), raw_device(&client, 512, 512, 1), d);
     request.options.alpha.real = MISCHIEF_REFUSE_FIRST;
     RAW_EXPECT(raw_call(&client, request), GEMMD_UNSUPPORTED, "the test refuses");
     RAW_OK(raw_call(&client, raw_about(OP_CLEAR, d, NULL)));
     cr_assert(raw_holds(&client, d, 7));
+    request.options.alpha.real = 1;
+    request.panels = true;
+    cr_assert_gt(RAW_OK(raw_call(&client, request))->panels, 1, "the job must have later parts");
     raw_close(&client);
     daemon_stop(&gemmd);
 }
