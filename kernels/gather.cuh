@@ -7,6 +7,7 @@
 #include "ptx/ordering.cuh"
 
 struct Gathering {
+    // A strip is what arrives at once: a warp's sums, or a whole tile's in `padded`.
     float4 *slots;      // for each strip, one for each split
     uint32_t *counters; // one for each strip
     unsigned splits;

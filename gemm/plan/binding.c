@@ -2,6 +2,7 @@
 
 #include "library_rules.h"
 #include "split/split.h"
+#include "tma/tma.h"
 #include "vocabulary/dtype.h"
 
 // A place in the scratch, in the service's layout, for a matrix of that view's shape.
@@ -120,4 +121,9 @@ struct product binding_without_epilogue(const struct product *product)
     };
     bare.d.dtype = dtype_accumulator(product->a.dtype);
     return bare;
+}
+
+struct tma_options binding_tma_options(const struct plan *plan)
+{
+    return (struct tma_options){plan->tile, plan->cluster, plan->phases, plan->splits};
 }

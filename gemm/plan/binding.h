@@ -16,3 +16,6 @@ void binding_make(struct binding *binding, const struct plan *plan, const struct
 
 // The product whose D is the bare sums, as a multiply leaves them for a STEP_FINISH.
 struct product binding_without_epilogue(const struct product *product);
+
+// What a plan on a `tma` route asks of that kernel. tma.h defines the struct.
+struct tma_options binding_tma_options(const struct plan *plan);

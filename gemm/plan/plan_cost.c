@@ -89,10 +89,9 @@ static double tma_time(const struct plan *plan, const struct product *product,
 {
     struct kernel_product turned = kernel_product_row_major(product);
     struct tma_tile tile = tma_tile_at(plan->tile);
-    struct tma_options options = {plan->tile, plan->cluster, plan->phases, plan->splits};
     // The schedule counts in 32 bits, and one launch's batch is bounded.
     turned.batch = 1;
-    struct tma_schedule schedule = tma_schedule_of(&turned, options);
+    struct tma_schedule schedule = tma_schedule_of(&turned, binding_tma_options(plan));
     double blocks = (double)product->d.batch * schedule.units * plan->cluster * plan->splits;
     double waves = ceil(blocks / device->processors);
     double busy = blocks / waves / device->processors;
@@ -297,8 +296,8 @@ static double fed_time(const struct plan *plan, const struct binding *binding, d
     for (unsigned i = 0; plan->steps[i].kind == STEP_FEED; i++)
         cells += (double)tma_cells_in(binding->copies[i].to.rows, binding->copies[i].to.cols);
     struct kernel_product turned = kernel_product_row_major(&binding->inner);
-    struct tma_options options = {plan->tile, plan->cluster, plan->phases, plan->splits};
-    double blocks = (double)tma_schedule_of(&turned, options).units * plan->cluster;
+    double blocks =
+        (double)tma_schedule_of(&turned, binding_tma_options(plan)).units * plan->cluster;
     double feed = cells * feeding.cell / fmin(blocks, device->processors);
     return feeding.start + feeding.drag * feed + fmax(multiply, feeding.tail * feed);
 }

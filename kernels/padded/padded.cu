@@ -4,19 +4,13 @@
 #include <utility>
 
 #include "kernels/epilogue.cuh"
+#include "kernels/gather.cuh"
 #include "kernels/grid.cuh"
 #include "padded_loader.cuh"
 #include "ptx/ordering.cuh"
 
 namespace
 {
-
-struct Split {
-    unsigned count;
-    unsigned steps; // of the tile's k, in each part
-    float4 *slots;
-    uint32_t *counters;
-};
 
 // One warp's sums: a part of the block's tile, over its share of each step's k.
 template <unsigned TileIndex, bool AKMajor, bool BKMajor>
@@ -166,7 +160,8 @@ __device__ float4 operator+(float4 a, float4 b)
 // each leaves its part in a slot, and the last to arrive adds them all, in the order of k whoever
 // it is. Returns whether this block has the whole sums.
 template <unsigned TileIndex>
-__device__ bool gather_sums(const Split &split, unsigned tile_number, unsigned part, float *shared)
+__device__ bool gather_sums(const Gathering &gathering, unsigned tile_number, unsigned part,
+                            float *shared)
 {
     constexpr padded_tile tile = padded_tile_at(TileIndex);
     constexpr unsigned threads = padded_threads(tile);
@@ -177,20 +172,20 @@ __device__ bool gather_sums(const Split &split, unsigned tile_number, unsigned p
         return (float4 &)shared[index];
     };
 
-    float4 *slots = split.slots + uint64_t(tile_number) * split.count * quads;
+    float4 *slots = gathering.slots + uint64_t(tile_number) * gathering.splits * quads;
     for (unsigned i = threadIdx.x; i < quads; i += threads) {
         float4 sum = quad(0, i);
 #pragma unroll
         for (unsigned layer = 1; layer < tile.warps_k; layer++)
             sum = sum + quad(layer, i);
-        (split.count == 1 ? quad(0, i) : slots[part * quads + i]) = sum;
+        (gathering.splits == 1 ? quad(0, i) : slots[part * quads + i]) = sum;
     }
     __syncthreads();
-    if (split.count == 1)
+    if (gathering.splits == 1)
         return true;
 
-    uint32_t *counter = &split.counters[tile_number];
-    bool last = threadIdx.x == 0 && arrive_acquire_release(counter) == split.count - 1;
+    uint32_t *counter = &gathering.counters[tile_number];
+    bool last = threadIdx.x == 0 && arrive_acquire_release(counter) == gathering.splits - 1;
     if (last)
         *counter = 0;
     if (!__syncthreads_or(last))
@@ -201,7 +196,7 @@ __device__ bool gather_sums(const Split &split, unsigned tile_number, unsigned p
     static_assert(quads % threads == 0);
     float4 sums[each] = {};
 #pragma unroll(each < loads ? loads / each : 1)
-    for (unsigned other = 0; other < split.count; other++) {
+    for (unsigned other = 0; other < gathering.splits; other++) {
 #pragma unroll
         for (unsigned i = 0; i < each; i++)
             sums[i] = sums[i] + __ldcg(&slots[other * quads + i * threads + threadIdx.x]);
@@ -285,15 +280,16 @@ __global__ __launch_bounds__(
     padded_threads(padded_tile_at(TileIndex)),
     blocks_per_processor(padded_tile_at(
         TileIndex))) void padded_kernel(const __grid_constant__ kernel_product product,
-                                        const __grid_constant__ Split split)
+                                        const __grid_constant__ Gathering gathering,
+                                        unsigned part_steps)
 {
     constexpr padded_tile tile = padded_tile_at(TileIndex);
     extern __shared__ __align__(128) char shared[];
 
-    unsigned tile_number = blockIdx.x / split.count;
-    unsigned part = blockIdx.x % split.count;
+    unsigned tile_number = blockIdx.x / gathering.splits;
+    unsigned part = blockIdx.x % gathering.splits;
     Position corner = grid_corner(product, tile_number, tile.m, tile.n);
-    uint64_t span = uint64_t(split.steps) * tile.k;
+    uint64_t span = uint64_t(part_steps) * tile.k;
     uint64_t first_k = part * span;
 
     if constexpr (BKMajor && tile.m == 16)
@@ -301,7 +297,7 @@ __global__ __launch_bounds__(
     dependency_wait();
     multiply_tile<TileIndex, AKMajor, BKMajor>(product, corner, first_k,
                                                min(span, product.k - first_k), shared);
-    if (gather_sums<TileIndex>(split, tile_number, part, (float *)shared))
+    if (gather_sums<TileIndex>(gathering, tile_number, part, (float *)shared))
         store_tile<TileIndex>(product, corner, (float *)shared);
 }
 
@@ -338,12 +334,11 @@ launch_status padded_launch(const launch_context *context, const kernel_product 
         return cudaErrorInvalidValue;
 
     // Rounding the parts up may leave fewer of them, but never an empty one.
-    unsigned steps_each = (unsigned)launch_tiles(steps, options.splits);
-    Split split = {(unsigned)launch_tiles(steps, steps_each), steps_each,
-                   (float4 *)context->workspace, (uint32_t *)context->counters};
+    unsigned part_steps = (unsigned)launch_tiles(steps, options.splits);
+    Gathering gathering = gathering_of(context, (unsigned)launch_tiles(steps, part_steps));
     bool a_k_major = product->a.k_major, b_k_major = product->b.k_major;
-    Grid grid = {tiles * split.count, padded_threads(tile),
+    Grid grid = {tiles * gathering.splits, padded_threads(tile),
                  padded_shared_size(tile, a_k_major, b_k_major)};
     return grid_launch(context, grid, kernels[4 * options.tile + 2 * a_k_major + b_k_major],
-                       *product, split);
+                       *product, gathering, part_steps);
 }

@@ -83,7 +83,7 @@ static launch_status launch_sliced(const struct launch_context *context,
 static launch_status launch_tma(const struct launch_context *context, const struct plan *plan,
                                 const struct binding *binding)
 {
-    struct tma_options options = {plan->tile, plan->cluster, plan->phases, plan->splits};
+    struct tma_options options = binding_tma_options(plan);
     if (plan->steps[0].kind == STEP_SPLIT)
         return launch_sliced(context, binding, options);
     struct kernel_product turned = kernel_product_row_major(&binding->inner);
