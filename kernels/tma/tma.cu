@@ -133,28 +133,36 @@ constexpr auto list_kernels(std::integer_sequence<unsigned, Index...>)
 
 const auto kernels = list_kernels(std::make_integer_sequence<unsigned, MODES * TMA_TILES>());
 
-bool encode(CUtensorMap *map, const kernel_input &input, uint64_t batch, uint64_t rows, uint64_t k,
-            tma_box box)
+// A miss in the L2 usually fetches the next line too. With phases that gains a wide tile nothing,
+// and over a long k it can cost a quarter of the time.
+CUtensorMapL2promotion promotion_of(tma_options options)
 {
-    return tensor_map_encode(map, tensor_lines_of(input, batch, rows, k), box.width, box.lines,
-                             CU_TENSOR_MAP_SWIZZLE_128B);
+    return options.phases > 1 && tma_tile_at(options.tile).n > 128
+               ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+               : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
 }
 
 bool encode_maps(Work *work)
 {
     const kernel_product &product = work->product;
     tma_tile tile = tma_tile_at(work->options.tile);
+    auto encode = [&](CUtensorMap *map, const kernel_input &input, uint64_t rows, uint64_t k,
+                      tma_box box) {
+        return tensor_map_encode(map, tensor_lines_of(input, product.batch, rows, k), box.width,
+                                 box.lines, CU_TENSOR_MAP_SWIZZLE_128B,
+                                 promotion_of(work->options));
+    };
     unsigned phases = work->options.phases;
     for (unsigned phase = 0; phase < phases; phase++) {
         unsigned shift = tma_phase_shift(&product.a, phases, phase);
         kernel_input rows = product.a;
         rows.address += 2 * (phase * rows.pitch - shift);
         rows.pitch *= phases;
-        if (!encode(&work->a[phase], rows, product.batch, launch_tiles(product.m - phase, phases),
+        if (!encode(&work->a[phase], rows, launch_tiles(product.m - phase, phases),
                     product.k + shift, tma_box_of(tma_a_rows(&product, tile), rows.k_major, 1)))
             return false;
     }
-    return encode(&work->b, product.b, product.batch, product.n, product.k,
+    return encode(&work->b, product.b, product.n, product.k,
                   tma_box_of(tile.n, product.b.k_major, work->options.cluster));
 }
 
