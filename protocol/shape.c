@@ -144,6 +144,36 @@ bool shapes_add(struct shapes *shapes, const struct shape *shape, struct error *
     return true;
 }
 
+// Columns are told by their places, so a header must not promise another order of the extents.
+static const char *check_header(char *line)
+{
+    static const char *const extents[] = {"m", "n", "k"};
+    strsep(&line, ",;");
+    for (size_t column = 0; line && column < 4; column++) {
+        const char *name = trimmed(strsep(&line, ",;"));
+        for (size_t i = 0; i < sizeof extents / sizeof *extents; i++) {
+            if (i != column && strcasecmp(name, extents[i]) == 0)
+                return "the columns must be in the order dtype, m, n, k, layout";
+        }
+    }
+    return NULL;
+}
+
+// NULL, or the rule that the line breaks. Only a shape's line gives `shape` a type.
+static const char *parse_file_line(char *line, struct shape *shape)
+{
+    if (strchr(trimmed(line), '\r'))
+        return "lines must end with LF or CRLF, not with CR alone";
+    char *text = trimmed(strsep(&line, "#"));
+    if (!text[strspn(text, ",;")])
+        return NULL;
+    if (strncasecmp(text, "dtype", strlen("dtype")) == 0)
+        return check_header(text);
+    if (!strpbrk(text, ",;"))
+        return "a line must be UTF-8, with commas or semicolons between its fields";
+    return shape_parse(text, shape);
+}
+
 bool shapes_read(struct shapes *shapes, const char *path, struct error *error)
 {
     FILE *file = fopen(path, "re");
@@ -154,14 +184,13 @@ bool shapes_read(struct shapes *shapes, const char *path, struct error *error)
     bool is_sound = true;
     for (unsigned number = 1; is_sound && getline(&line, &capacity, file) >= 0; number++) {
         bool has_mark = strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0;
-        char *text = trimmed(has_mark ? line + strlen(BYTE_ORDER_MARK) : line);
-        if (!text[strspn(text, ",;")] || *text == '#' ||
-            strncasecmp(text, "dtype", strlen("dtype")) == 0)
-            continue;
         struct shape shape = {0};
-        const char *rule = shape_parse(text, &shape);
-        is_sound = rule ? error_set(error, GEMMD_INVALID_ARGUMENT, "%s:%u: %s", path, number, rule)
-                        : shapes_add(shapes, &shape, error);
+        const char *rule =
+            parse_file_line(has_mark ? line + strlen(BYTE_ORDER_MARK) : line, &shape);
+        if (rule)
+            is_sound = error_set(error, GEMMD_INVALID_ARGUMENT, "%s:%u: %s", path, number, rule);
+        else if (shape.dtype != GEMMD_DTYPE_NONE)
+            is_sound = shapes_add(shapes, &shape, error);
     }
     is_sound = is_sound && (!ferror(file) || error_from_errno(error, "%s", path));
     free(line);

@@ -109,6 +109,28 @@ def test_a_bad_line_stops_it_at_once_and_a_shape_too_large_does_not(start):
     assert "measured" in reason(gemmctl, *EXPLAIN)
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("dtype,n,m,k,layout\n" + SHAPE, "in the order dtype, m, n, k"),
+        ('"DType";"M";"layout";"N";"K"\n', "in the order dtype, m, n, k"),
+        ("dtype,m,n,k,layout\rf32,33,65,17,nn\r", "not with CR alone"),
+        ("# layers\rf32,33,65,17,nn\r", "not with CR alone"),
+        (SHAPE.replace(",", "\t"), "commas or semicolons"),
+        (SHAPE.encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_refused_with_the_cause(start, content, cause):
+    gemmctl = start()
+    assert cause in gemmctl.fails("tune", gemmctl.write(content))
+
+
+def test_a_header_may_have_other_names_and_a_shape_a_comment(start):
+    gemmctl = start()
+    path = gemmctl.write("dtype,rows,cols,K,trans\nf32,33,65,17,nn # the head, untied\n")
+    assert [row["product"] for row in tune(gemmctl, path)["products"]] == ["f32-33x65x17-nn"]
+
+
 def test_it_goes_on_when_the_worker_dies(start, tmp_path):
     gemmctl = start()
     command = [GEMMCTL, "tune", "--json", gemmctl.write(SHAPE * 3)]
