@@ -74,12 +74,19 @@ unsigned task_choose_stream(const struct task_table *table, enum lane lane)
     return best;
 }
 
-static void end_group(struct task_table *table)
+static void send_signal(struct task_table *table, enum command_kind kind)
 {
     struct command_head head = {
-        .kind = COMMAND_SIGNAL, .stream = table->group.stream, .number = table->last_number};
-    if (table->group.size > 0)
-        ring_put(&table->board->steps, &head, sizeof head, NULL, 0);
+        .kind = kind, .stream = table->group.stream, .number = table->last_number};
+    ring_put(&table->board->steps, &head, sizeof head, NULL, 0);
+}
+
+// Nothing that follows on the group's stream begins until the board shows all that came before.
+static void seal_group(struct task_table *table)
+{
+    const struct task_group *group = &table->group;
+    if (group->size + group->joined > 0 && table->streams[group->stream].count > 0)
+        send_signal(table, COMMAND_SIGNAL);
     table->group = (struct task_group){0};
 }
 
@@ -87,6 +94,22 @@ static void end_group(struct task_table *table)
 static double ahead_of_group(const struct task_table *table)
 {
     return table->streams[table->group.stream].cost - table->group.cost;
+}
+
+// For a next task that could have joined it. A signal aside costs the worker more and the device
+// less, so it is for a stream that has work ahead. Another stream's could hold it up.
+static void end_group(struct task_table *table)
+{
+    struct task_group *group = &table->group;
+    if (!group->sender || ahead_of_group(table) < GROUP_MICROSECONDS ||
+        table->streams[group->stream].count < table->count) {
+        seal_group(table);
+        return;
+    }
+    send_signal(table, COMMAND_SIGNAL_ASIDE);
+    group->joined += group->size;
+    group->size = 0;
+    group->cost = 0;
 }
 
 // A signal ends a sequence, which the worker could else replay as one launch. Jobs come back in the
@@ -108,16 +131,17 @@ static bool group_has_room(const struct task_table *table, double cost)
 
 void task_keep_from(struct task_table *table, uint64_t number)
 {
-    if (number + table->group.size > table->last_number)
-        end_group(table);
+    if (number + table->group.size + table->group.joined > table->last_number)
+        seal_group(table);
 }
 
 struct task *task_begin(struct task_table *table, unsigned stream, const void *sender, double cost,
                         task_callback *on_end, void *owner)
 {
     struct task_group *group = &table->group;
-    if (stream != group->stream || !sender || sender != group->sender ||
-        !group_has_room(table, cost))
+    if (stream != group->stream || !sender || sender != group->sender)
+        seal_group(table);
+    else if (group->size > 0 && !group_has_room(table, cost))
         end_group(table);
     group->stream = stream;
     group->sender = sender;
@@ -293,8 +317,8 @@ static bool group_may_wait(const struct task_table *table)
 bool task_flush(struct task_table *table)
 {
     bool has_news = table->flushed_number != table->last_number;
-    if (!group_may_wait(table)) {
-        has_news |= table->group.size > 0;
+    if (table->group.size > 0 && !group_may_wait(table)) {
+        has_news = true;
         end_group(table);
     }
     table->flushed_number = table->last_number;

@@ -69,6 +69,9 @@ struct task_group {
     unsigned stream, size;
     double cost;
     const void *sender;
+    // The tasks just before them, whose signals went aside. The group may begin before those show,
+    // so after a death it is as if they all shared one.
+    uint64_t joined;
 };
 
 struct task_table {

@@ -137,12 +137,20 @@ static bool run_step(struct runner *runner, struct command *command, struct erro
     }
 }
 
+static bool queue_signal(struct runner *runner, const struct command_head *head,
+                         struct error *error)
+{
+    struct board_stream *words = &runner->board->streams[head->stream];
+    if (head->kind == COMMAND_SIGNAL_ASIDE)
+        return backend_signal_aside(runner->backend, head->stream, &words->completed_aside,
+                                    head->number, error);
+    return backend_signal(runner->backend, head->stream, &words->completed, head->number, error);
+}
+
 static void signal_completion(struct runner *runner, const struct command_head *head)
 {
     struct error error;
-    if (head->stream != BACKEND_SOLVER_STREAM &&
-        !backend_signal(runner->backend, head->stream,
-                        &runner->board->streams[head->stream].completed, head->number, &error))
+    if (head->stream != BACKEND_SOLVER_STREAM && !queue_signal(runner, head, &error))
         reporter_fault(&error);
     runner->signalled[head->stream] = head->number;
     runner_look(runner);
@@ -171,6 +179,7 @@ bool runner_run(struct runner *runner)
         solving_submit(runner->solving, &command, address_of(runner, &command.solve.workspace));
         break;
     case COMMAND_SIGNAL:
+    case COMMAND_SIGNAL_ASIDE:
         signal_completion(runner, &command.head);
         break;
     case COMMAND_COPY:

@@ -106,7 +106,12 @@ bool backend_checksum(struct backend *backend, unsigned stream, uint64_t address
 bool backend_signal(struct backend *backend, unsigned stream, uint64_t *word, uint64_t value,
                     struct error *error);
 
-// Blocks until the stream is idle.
+// The same, but later work does not wait for the store, which spares the device about 2 µs. All
+// such signals form one line, whatever their streams, and a backend_signal may pass them.
+bool backend_signal_aside(struct backend *backend, unsigned stream, uint64_t *word, uint64_t value,
+                          struct error *error);
+
+// Blocks until the stream is idle, and its signals have been given.
 bool backend_finish(struct backend *backend, unsigned stream, struct error *error);
 
 // False after a device fault, from which only a new process recovers. A faulted stream never

@@ -187,7 +187,7 @@ Test(memory, zero_and_checksum_cover_exactly_their_range)
     fixture_close(&fixture);
 }
 
-Test(memory, another_stream_sees_all_that_came_before_a_signal)
+static void check_signals(__typeof__(backend_signal) *give_signal)
 {
     struct fixture fixture = fixture_open();
     struct error error;
@@ -197,7 +197,7 @@ Test(memory, another_stream_sees_all_that_came_before_a_signal)
         for (unsigned i = 0; i < 4; i++) // long enough for a stream that did not wait to get ahead
             fixture_upload(&fixture, SIZE);
         MUST(backend_zero(fixture.backend, fixture.stream, fixture.slab.address, 256, &error));
-        MUST(backend_signal(fixture.backend, fixture.stream, &fixture.words[1], round + 1, &error));
+        MUST(give_signal(fixture.backend, fixture.stream, &fixture.words[1], round + 1, &error));
         while (__atomic_load_n(&fixture.words[1], __ATOMIC_ACQUIRE) != round + 1)
             if (!backend_is_healthy(fixture.backend, &error))
                 cr_assert_fail("%s", error.message);
@@ -208,6 +208,32 @@ Test(memory, another_stream_sees_all_that_came_before_a_signal)
         cr_assert(fixture.host[255] == 0 && fixture.host[256] == 1);
     }
     MUST(backend_is_healthy(fixture.backend, &error));
+    fixture_close(&fixture);
+}
+
+Test(memory, another_stream_sees_all_that_came_before_a_signal)
+{
+    check_signals(backend_signal);
+}
+
+Test(memory, another_stream_sees_all_that_came_before_a_signal_aside)
+{
+    check_signals(backend_signal_aside);
+}
+
+Test(memory, signals_aside_keep_their_order_and_are_given_once_a_stream_is_finished)
+{
+    struct fixture fixture = fixture_open();
+    struct error error;
+    fixture_reserve(&fixture, SIZE);
+    for (unsigned stream = 0; stream < BACKEND_STREAMS; stream++) {
+        fixture.stream = stream;
+        if (stream == 0) // which the last stream's signal must wait for too
+            fixture_upload(&fixture, SIZE);
+        MUST(backend_signal_aside(fixture.backend, stream, &fixture.words[1], stream + 1, &error));
+    }
+    MUST(backend_finish(fixture.backend, fixture.stream, &error));
+    cr_assert_eq(__atomic_load_n(&fixture.words[1], __ATOMIC_ACQUIRE), BACKEND_STREAMS);
     fixture_close(&fixture);
 }
 

@@ -14,6 +14,7 @@ static struct scheduler schedulers[RESOURCE_COUNT];
 static struct waiters waiters;
 static const char sender, other_sender;
 static unsigned completed;
+static bool went_aside; // the last signal that was taken
 
 static void set_up(void)
 {
@@ -43,7 +44,8 @@ static uint64_t take_signal(void)
     struct command command;
     if (ring_take(&table.board->steps, &command) == 0)
         return 0;
-    cr_assert_eq(command.head.kind, COMMAND_SIGNAL);
+    went_aside = command.head.kind == COMMAND_SIGNAL_ASIDE;
+    cr_assert(went_aside || command.head.kind == COMMAND_SIGNAL);
     return command.head.number;
 }
 
@@ -195,4 +197,67 @@ Test(task, lost_work_holds_no_signal_back)
     uint64_t again = begin(&sender, 1);
     task_flush(&table);
     cr_assert_eq(take_signal(), again);
+}
+
+// Two long tasks, of which the second has enough ahead of it for its signal to go aside.
+static uint64_t send_signal_aside(void)
+{
+    send_long_task();
+    cr_assert_not(went_aside, "on an idle stream the device has nothing to gain");
+    uint64_t number = send_long_task();
+    cr_assert(went_aside);
+    return number;
+}
+
+static void expect_signal_in_line(uint64_t number)
+{
+    cr_expect_eq(take_signal(), number);
+    cr_expect_not(went_aside);
+}
+
+Test(task, either_word_ends_tasks_whichever_signal_comes_first)
+{
+    uint64_t second = send_signal_aside();
+    table.board->streams[STREAM].completed_aside = second;
+    cr_assert(task_collect(&table));
+    cr_assert_eq(completed, 2);
+
+    uint64_t third = begin(NULL, 1);
+    task_flush(&table);
+    expect_signal_in_line(third);
+    complete(third);
+    cr_assert_eq(completed, 3);
+}
+
+Test(task, a_task_that_could_not_share_a_signal_waits_for_those_that_went_aside)
+{
+    const void *senders[] = {NULL, &other_sender};
+    for (size_t i = 0; i < sizeof senders / sizeof *senders; i++) {
+        uint64_t aside = send_signal_aside(), next = begin(senders[i], 1);
+        expect_signal_in_line(aside);
+        task_abandon_all(&table);
+        cr_assert_eq(next, aside + 1);
+    }
+}
+
+Test(task, a_task_that_overwrites_an_input_waits_for_the_signal_of_its_reader)
+{
+    uint64_t reader = send_signal_aside(), last = send_long_task();
+    task_keep_from(&table, reader - 1);
+    cr_assert_eq(take_signal(), 0, "that one's signal was in line");
+    task_keep_from(&table, reader);
+    expect_signal_in_line(last);
+    task_keep_from(&table, reader);
+    cr_assert_eq(take_signal(), 0);
+}
+
+Test(task, no_signal_goes_aside_while_another_stream_has_tasks)
+{
+    uint64_t aside = send_signal_aside();
+    uint64_t foreign = task_begin(&table, STREAM_FIRST_BULK, &sender, 1, on_end, NULL)->number;
+    expect_signal_in_line(aside);
+    task_flush(&table);
+    expect_signal_in_line(foreign);
+    send_long_task();
+    cr_assert_not(went_aside);
 }

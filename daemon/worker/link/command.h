@@ -40,7 +40,8 @@ enum command_kind {
     COMMAND_SOLVE,     // the only step of its task, on BACKEND_SOLVER_STREAM
     COMMAND_OVERWRITE, // the steps that follow destroy the task's own input
 
-    COMMAND_SIGNAL, // the stream's tasks up to this one are complete
+    COMMAND_SIGNAL,       // the stream's tasks up to this one are complete
+    COMMAND_SIGNAL_ASIDE, // the same, but the stream's next task may begin before that shows
 };
 
 struct command_range {
@@ -113,8 +114,11 @@ struct worker_report {
 };
 
 struct board_stream {
-    alignas(64) uint64_t completed; // the completion word, which the device writes
-    _Atomic uint64_t overwriting;   // the last task that may have begun to destroy its input
+    // The completion words, which the device writes: one for each kind of signal, since those may
+    // pass each other.
+    alignas(64) uint64_t completed;
+    uint64_t completed_aside;
+    _Atomic uint64_t overwriting; // the last task that may have begun to destroy its input
 };
 
 struct board_result {
@@ -140,5 +144,7 @@ struct board {
 
 static inline uint64_t board_completed(const struct board *board, unsigned stream)
 {
-    return __atomic_load_n(&board->streams[stream].completed, __ATOMIC_SEQ_CST);
+    uint64_t in_line = __atomic_load_n(&board->streams[stream].completed, __ATOMIC_SEQ_CST);
+    uint64_t aside = __atomic_load_n(&board->streams[stream].completed_aside, __ATOMIC_SEQ_CST);
+    return aside > in_line ? aside : in_line;
 }

@@ -234,6 +234,12 @@ bool backend_signal(struct backend *backend, unsigned stream, uint64_t *word, ui
     return true;
 }
 
+bool backend_signal_aside(struct backend *backend, unsigned stream, uint64_t *word, uint64_t value,
+                          struct error *error)
+{
+    return backend_signal(backend, stream, word, value, error);
+}
+
 bool backend_finish(struct backend *backend, unsigned stream, struct error *error)
 {
     (void)backend, (void)stream, (void)error;

@@ -102,6 +102,10 @@ static bool create_streams(struct backend *backend, struct error *error)
     if (status == cudaSuccess)
         status = cudaStreamCreateWithFlags(&backend->recorder, cudaStreamNonBlocking);
     if (status == cudaSuccess)
+        status = cudaStreamCreateWithFlags(&backend->aside.stream, cudaStreamNonBlocking);
+    if (status == cudaSuccess)
+        status = cudaEventCreateWithFlags(&backend->aside.event, cudaEventDisableTiming);
+    if (status == cudaSuccess)
         status = cudaMalloc(&backend->workspaces, BACKEND_STREAMS * share);
     for (unsigned i = 0; i < BACKEND_STREAMS && status == cudaSuccess; i++) {
         struct launch_context *context = &backend->streams[i];
@@ -184,6 +188,10 @@ void backend_close(struct backend *backend)
         cudaStreamDestroy(backend->streams[i].stream);
     if (backend->recorder)
         cudaStreamDestroy(backend->recorder);
+    if (backend->aside.stream)
+        cudaStreamDestroy(backend->aside.stream);
+    if (backend->aside.event)
+        cudaEventDestroy(backend->aside.event);
     cudaFree(backend->workspaces);
     free(backend);
 }

@@ -23,4 +23,9 @@ struct backend {
     atomic_ulong unmaps;   // of slabs and of pinned memory
     void *workspaces;      // one allocation, of which each stream has a part
     struct launch_context streams[BACKEND_STREAMS];
+    struct {
+        cudaStream_t stream;
+        cudaEvent_t event;
+        bool serves[BACKEND_STREAMS]; // it may hold signals of these
+    } aside;
 };

@@ -23,21 +23,42 @@ bool backend_checksum(struct backend *backend, unsigned stream, uint64_t address
                       action, error);
 }
 
+// The default flags put a system-wide fence before the write, which makes it a release.
 // NOLINTNEXTLINE(readability-non-const-parameter): the device writes it
+static bool write_word(struct backend *backend, cudaStream_t queue, uint64_t *word, uint64_t value,
+                       struct error *error)
+{
+    CUresult status =
+        backend->driver.write_word(queue, (uintptr_t)word, value, CU_STREAM_WRITE_VALUE_DEFAULT);
+    return cuda_driver_check(&backend->driver, status, "signal completion", error);
+}
+
 bool backend_signal(struct backend *backend, unsigned stream, uint64_t *word, uint64_t value,
                     struct error *error)
 {
-    // The default flags put a system-wide fence before the write, which makes it a release.
-    CUresult status =
-        backend->driver.write_word(cuda_backend_stream(backend, stream), (uintptr_t)word, value,
-                                   CU_STREAM_WRITE_VALUE_DEFAULT);
-    return cuda_driver_check(&backend->driver, status, "signal completion", error);
+    return write_word(backend, cuda_backend_stream(backend, stream), word, value, error);
+}
+
+// A wait is for what the event held when it was queued, so one event serves every signal.
+bool backend_signal_aside(struct backend *backend, unsigned stream, uint64_t *word, uint64_t value,
+                          struct error *error)
+{
+    const char *action = "signal completion";
+    cudaEvent_t event = backend->aside.event;
+    backend->aside.serves[stream] = true;
+    return cuda_check(cudaEventRecord(event, cuda_backend_stream(backend, stream)), action,
+                      error) &&
+           cuda_check(cudaStreamWaitEvent(backend->aside.stream, event, 0), action, error) &&
+           write_word(backend, backend->aside.stream, word, value, error);
 }
 
 bool backend_finish(struct backend *backend, unsigned stream, struct error *error)
 {
-    cudaStream_t queue = cuda_backend_stream(backend, stream);
-    return cuda_check(cudaStreamSynchronize(queue), "finish the device's work", error);
+    cudaError_t status = cudaStreamSynchronize(cuda_backend_stream(backend, stream));
+    if (status == cudaSuccess && backend->aside.serves[stream])
+        status = cudaStreamSynchronize(backend->aside.stream);
+    backend->aside.serves[stream] = false;
+    return cuda_check(status, "finish the device's work", error);
 }
 
 // The driver learns of a fault when it looks at a stream that has work.
