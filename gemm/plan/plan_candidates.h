@@ -6,7 +6,7 @@
 #include "plan.h"
 
 enum {
-    PLAN_MAX_CANDIDATES = 240,
+    PLAN_MAX_CANDIDATES = 245,
     PLAN_NAME_SIZE = 128,
 };
 

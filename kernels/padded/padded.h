@@ -5,7 +5,7 @@
 #include "kernels/kernel_product.h"
 
 enum {
-    PADDED_TILES = 8,
+    PADDED_TILES = 9,
     PADDED_STAND_IN = 6, // is used only where shared memory is too short for a tile before it
     PADDED_PADDING = 16, // bytes; docs/kernels.md has the measurements
 };
@@ -28,6 +28,7 @@ KERNEL_ARITHMETIC struct padded_tile padded_tile_at(unsigned index)
         {16, 128, 128, 1, 2, 4, 4, PADDED_PADDING}, // skinny and wide, with a k-major B
         {32, 64, 128, 1, 2, 4, 3, PADDED_PADDING},  // fits 99 KiB
         {64, 128, 64, 1, 4, 2, 3, PADDED_PADDING},  // so does this, or two to an SM
+        {128, 128, 64, 2, 4, 1, 5, PADDED_PADDING}, // realigns B once for up to 128 rows
     };
     return tiles[index];
 }
