@@ -180,7 +180,7 @@ cudaError_t launch(const launch_context *context, Work *work, Mode mode)
 {
     if (!encode_maps(work))
         return cudaErrorInvalidValue;
-    work->cached_steps = tma_cached_steps(&work->product, work->options, context->cache_size);
+    work->cached_share = tma_cached_share(&work->product, work->options, context->cache_size);
     unsigned tile = work->options.tile, cluster = work->options.cluster;
     Grid grid = {work->clusters * cluster, threads_of(tma_tile_at(tile)), shared_size(tile, mode),
                  cluster, work->options.splits};

@@ -20,7 +20,8 @@ enum {
     TMA_SMALLEST_TILE = 4,
     TMA_MOST_SELECTED = 32,
     TMA_MOST_SELECTING_ROWS = TMA_BAND * 128,
-    TMA_SLICED_TILE = 2, // the one that leaves registers for three sets of sums
+    TMA_SLICED_TILE = 2,     // the one that leaves registers for three sets of sums
+    TMA_ALL_STEPS = 1 << 16, // a share of the steps is out of so many
 };
 
 // What kernels/split/ multiplies by. For bf16 it is every value, which lifts the last bit of the
@@ -177,16 +178,25 @@ KERNEL_ARITHMETIC struct tma_unit tma_unit_at(struct tma_schedule schedule,
 }
 
 // A product that reads a large B once leaves only B's end in the L2, which the next product with
-// that B evicts before it gets there. So only this many steps of each tile are cached as usual, and
-// survive the others. Half of the L2 may hold copies for its other half, so more would not stay.
-KERNEL_ARITHMETIC unsigned tma_cached_steps(const struct kernel_product *product,
+// that B evicts before it gets there. So only this share of each tile's steps is cached as usual,
+// and survives the others. Half of the L2 may hold copies for its other half, so more would not
+// stay.
+KERNEL_ARITHMETIC unsigned tma_cached_share(const struct kernel_product *product,
                                             struct tma_options options, uint64_t cache_size)
 {
     struct tma_schedule schedule = tma_schedule_of(product, options);
     bool is_read_once = schedule.units == schedule.across && options.cluster == 1;
-    if (!is_read_once || 2 * product->n * product->k <= cache_size / 2)
-        return schedule.steps;
-    return (unsigned)(cache_size * 2 / 5 / (product->n * options.splits * TMA_LINE));
+    uint64_t size = 2 * product->n * product->k;
+    if (!is_read_once || size <= cache_size / 2)
+        return TMA_ALL_STEPS;
+    uint64_t cached = schedule.steps * (cache_size * 2 / 5) / size;
+    return (unsigned)(cached * TMA_ALL_STEPS / schedule.steps);
+}
+
+// They are spread evenly, so that the L2 and the memory deliver at the same time.
+KERNEL_ARITHMETIC bool tma_caches_step(unsigned share, unsigned step)
+{
+    return step * share % TMA_ALL_STEPS < share;
 }
 
 // A selecting cluster must keep to its rows. With one band, it does if there are as many clusters

@@ -87,7 +87,8 @@ __device__ void produce(const Work &work, uint32_t shared, unsigned turn)
                 int k = (first_step + step) * TMA_STEP;
                 a.load(stage, ring.full(), a_map, at.batch, a_line, k);
                 b.load(stage + b_panel, ring.full(), &work.b, at.batch, at.col, k - at.shift,
-                       (Kind == PLAIN || Kind == PARTIAL) && step >= work.cached_steps);
+                       (Kind == PLAIN || Kind == PARTIAL) &&
+                           !tma_caches_step(work.cached_share, step));
             }
         }
         step -= work.schedule.steps;

@@ -33,7 +33,7 @@ struct Work {
     tma_options options;
     tma_schedule schedule;
     unsigned clusters; // in the grid; each takes every so-manyth unit
-    unsigned cached_steps;
+    unsigned cached_share;
     kernel_input sources[2];
     tma_feed feed;
     uint32_t *counters;

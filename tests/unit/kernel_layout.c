@@ -115,23 +115,49 @@ Test(kernel_layout, the_tma_schedule_covers_each_row_of_each_tile_once)
     }
 }
 
+static unsigned count_cached(unsigned share, unsigned first, unsigned end)
+{
+    unsigned count = 0;
+    for (unsigned step = first; step < end; step++)
+        count += tma_caches_step(share, step);
+    return count;
+}
+
 Test(kernel_layout, only_a_large_b_that_is_read_once_spares_the_cache)
 {
     const uint64_t cache = 50 << 20;
-    const struct tma_options low = {TMA_LOW_TILE, 1, 1, 1};
+    const struct tma_options low = {TMA_LOW_TILE, 1, 1, 1}, halves = {TMA_LOW_TILE, 1, 1, 2};
     const struct kernel_product skinny = {.batch = 1, .m = 16, .n = 16384, .k = 4096};
-    cr_expect_eq(tma_cached_steps(&skinny, low, cache) * skinny.n * TMA_LINE, 20 << 20);
-    const struct tma_options halves = {TMA_LOW_TILE, 1, 1, 2};
-    cr_expect_eq(2 * tma_cached_steps(&skinny, halves, cache) * skinny.n * TMA_LINE, 20 << 20);
+    const uint64_t step_size = skinny.n * TMA_LINE;
+    cr_expect_eq(count_cached(tma_cached_share(&skinny, low, cache), 0, 64) * step_size, 20 << 20);
+    cr_expect_eq(count_cached(tma_cached_share(&skinny, halves, cache), 0, 32) * step_size,
+                 10 << 20);
 
     struct kernel_product others[] = {skinny, skinny, skinny};
     others[0].m = 65;
     others[1].batch = 2;
     others[2].n = 2048;
     for (size_t i = 0; i < sizeof others / sizeof *others; i++)
-        cr_expect_eq(tma_cached_steps(&others[i], low, cache), skinny.k / TMA_STEP, "case %zu", i);
-    cr_expect_eq(tma_cached_steps(&skinny, (struct tma_options){TMA_LOW_TILE, 2, 1, 1}, cache),
-                 skinny.k / TMA_STEP, "a load for two blocks takes no hint");
+        cr_expect_eq(count_cached(tma_cached_share(&others[i], low, cache), 0, 64), 64, "case %zu",
+                     i);
+    cr_expect_eq(tma_cached_share(&skinny, (struct tma_options){TMA_LOW_TILE, 2, 1, 1}, cache),
+                 TMA_ALL_STEPS, "a load for two blocks takes no hint");
+    cr_expect_eq(tma_cached_share(&skinny, (struct tma_options){TMA_LOW_TILE, 1, 8, 1}, cache),
+                 TMA_ALL_STEPS);
+}
+
+Test(kernel_layout, the_steps_that_stay_in_the_cache_fit_it_and_are_spread_evenly)
+{
+    const struct tma_options low = {TMA_LOW_TILE, 1, 1, 1};
+    for (unsigned steps = 1; steps < 300; steps++) {
+        struct kernel_product skinny = {
+            .batch = 1, .m = 1, .n = 8192, .k = (uint64_t)steps * TMA_STEP};
+        uint64_t cache = 2 * skinny.n * skinny.k * 5 / 8; // two fifths of it hold a quarter of B
+        unsigned share = tma_cached_share(&skinny, low, cache);
+        cr_assert_eq(count_cached(share, 0, steps), steps / 4, "%u steps", steps);
+        for (unsigned step = 0; steps >= 12 && step + 6 <= steps; step++)
+            cr_assert_geq(count_cached(share, step, step + 6), 1, "%u of %u steps", step, steps);
+    }
 }
 
 Test(kernel_layout, every_row_of_a_phase_starts_on_a_chunk_after_its_shift)
