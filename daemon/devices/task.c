@@ -8,7 +8,7 @@
 #include "policy/descriptor.h"
 
 enum {
-    // A signal costs the worker as much as a small product, and the device 3 µs. But every task
+    // A signal costs the worker as much as a small product, and the device 2 µs. But every task
     // waits for its group's.
     GROUP_TASKS = 2 * BACKEND_SEQUENCE,
     GROUP_MICROSECONDS = 60,

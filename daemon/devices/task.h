@@ -1,8 +1,8 @@
 // A task is some steps on one stream of a device, which complete together. This sends them to the
 // worker, and learns from the board what became of them.
 //
-// Streams never wait for each other on the device: a task is sent only once everything that it
-// needs from other streams has completed. So the completion words alone tell what must run again.
+// No task waits on the device for another stream: it is sent only once everything that it needs
+// from there has completed. So the completion words alone tell what must run again.
 #pragma once
 
 #include "link/command.h"

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "daemon_fixture.h"
@@ -105,6 +106,36 @@ Test(faults, no_job_runs_again_on_an_input_that_a_later_one_overwrote)
     raw_queue(&client, raw_gemm(y, ones, x), -1);
     RAW_OK(raw_call(&client, scaled(raw_gemm(ones, ones, z), MISCHIEF_FAULT_ONCE)));
     cr_assert(raw_holds(&client, y, 4) && raw_holds(&client, x, 16));
+    daemon_fixture_stop();
+}
+
+// Each of the first three jobs is too long to share a signal, and the second's goes aside.
+Test(faults, no_job_runs_again_on_an_input_that_was_overwritten_before_its_signal_came)
+{
+    const uint64_t side = 160;
+    setenv(MISCHIEF_POSING, "1", 1);
+    start(NULL, NULL);
+    struct raw_matrix ones = raw_device(&client, side, side, 1);
+    struct raw_matrix x = raw_device(&client, side, side, 1);
+    struct raw_matrix y = raw_device(&client, side, side, 0);
+    struct raw_matrix z = raw_device(&client, side, side, 0);
+    struct raw_matrix column = raw_device(&client, side, 1, 1);
+    struct raw_matrix row = raw_device(&client, 1, side, 1);
+    RAW_OK(raw_call(&client, raw_gemm(ones, ones, z)));
+    const char *late = mark(MISCHIEF_LATE_SIGNAL);
+    pid_t worker = raw_await_worker(&client);
+
+    kill(worker, SIGSTOP);
+    raw_queue(&client, raw_gemm(ones, ones, z), -1);
+    raw_queue(&client, raw_gemm(x, ones, y), -1);
+    raw_queue(&client, raw_gemm(ones, ones, z), -1);
+    uint64_t last = raw_send(&client, scaled(raw_gemm(column, row, x), MISCHIEF_FAULT_ONCE));
+    raw_await_status(&client, "workers.0.running", 4);
+    kill(worker, SIGCONT);
+
+    RAW_OK(raw_await(&client, last));
+    cr_assert_neq(access(late, F_OK), 0, "no signal went aside");
+    cr_assert(raw_holds(&client, y, (float)side) && raw_holds(&client, x, MISCHIEF_FAULT_ONCE));
     daemon_fixture_stop();
 }
 

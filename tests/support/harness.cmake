@@ -8,6 +8,7 @@ set_target_properties(allocation-counter PROPERTIES
 
 # Workers that misbehave on request: see mischief.h.
 set(wrapped "LINKER:--wrap=backend_open,--wrap=backend_traits,--wrap=backend_pin"
+  "LINKER:--wrap=backend_signal_aside"
   "LINKER:--wrap=backend_multiply,--wrap=backend_replay,--wrap=backend_slab_create")
 gemmd_test_helper(mischievous-cpu SOURCES mischief.c mischief_cpu.c LIBRARIES worker-loop gemm_cpu)
 target_link_options(mischievous-cpu PRIVATE ${wrapped})

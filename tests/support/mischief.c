@@ -14,6 +14,7 @@ __typeof__(backend_open) __real_backend_open, __wrap_backend_open;
 __typeof__(backend_traits) __real_backend_traits, __wrap_backend_traits;
 __typeof__(backend_multiply) __real_backend_multiply, __wrap_backend_multiply;
 __typeof__(backend_replay) __real_backend_replay, __wrap_backend_replay;
+__typeof__(backend_signal_aside) __real_backend_signal_aside, __wrap_backend_signal_aside;
 __typeof__(backend_pin) __real_backend_pin, __wrap_backend_pin;
 __typeof__(backend_slab_create) __real_backend_slab_create, __wrap_backend_slab_create;
 
@@ -70,6 +71,13 @@ bool __wrap_backend_pin(struct backend *backend, void *memory, size_t size, stru
     if (access(in_folder(MISCHIEF_SLOW_PINS), F_OK) == 0)
         usleep((useconds_t)(size >> 20) * 1000);
     return __real_backend_pin(backend, memory, size, error);
+}
+
+bool __wrap_backend_signal_aside(struct backend *backend, unsigned stream, uint64_t *word,
+                                 uint64_t value, struct error *error)
+{
+    return unlink(in_folder(MISCHIEF_LATE_SIGNAL)) == 0 ||
+           __real_backend_signal_aside(backend, stream, word, value, error);
 }
 
 static bool take_time(bool is_late, double predicted)

@@ -31,6 +31,8 @@ enum mischief {
 #define MISCHIEF_REALLY_FAULTED "really-faulted"
 // While this one is, pinning takes a millisecond for each MiB.
 #define MISCHIEF_SLOW_PINS "slow-pins"
+// The first signal that goes aside removes this one, and is so late that it never comes.
+#define MISCHIEF_LATE_SIGNAL "late-signal"
 // In this one are two doubles: the seconds that punctual and late products have taken, by the
 // clock.
 #define MISCHIEF_TIMES "times"

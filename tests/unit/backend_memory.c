@@ -197,10 +197,12 @@ static void check_signals(__typeof__(backend_signal) *give_signal)
         for (unsigned i = 0; i < 4; i++) // long enough for a stream that did not wait to get ahead
             fixture_upload(&fixture, SIZE);
         MUST(backend_zero(fixture.backend, fixture.stream, fixture.slab.address, 256, &error));
+        fixture_download(&fixture, 128);
         MUST(give_signal(fixture.backend, fixture.stream, &fixture.words[1], round + 1, &error));
         while (__atomic_load_n(&fixture.words[1], __ATOMIC_ACQUIRE) != round + 1)
             if (!backend_is_healthy(fixture.backend, &error))
                 cr_assert_fail("%s", error.message);
+        cr_assert(fixture.host[0] == 0 && fixture.host[127] == 0 && fixture.host[128] == 1);
 
         fixture.stream = (fixture.stream + 1) % BACKEND_STREAMS;
         fixture_download(&fixture, 512);
@@ -211,12 +213,12 @@ static void check_signals(__typeof__(backend_signal) *give_signal)
     fixture_close(&fixture);
 }
 
-Test(memory, another_stream_sees_all_that_came_before_a_signal)
+Test(memory, the_host_and_other_streams_see_all_that_came_before_a_signal)
 {
     check_signals(backend_signal);
 }
 
-Test(memory, another_stream_sees_all_that_came_before_a_signal_aside)
+Test(memory, the_host_and_other_streams_see_all_that_came_before_a_signal_aside)
 {
     check_signals(backend_signal_aside);
 }

@@ -187,6 +187,17 @@ Test(task, a_task_without_a_sender_is_never_held)
     cr_assert_eq(take_signal(), apart);
 }
 
+Test(task, tasks_without_a_sender_share_no_signal_and_send_none_aside)
+{
+    send_long_task();
+    uint64_t first = begin(NULL, 1), second = begin(NULL, 1);
+    task_flush(&table);
+    for (uint64_t number = first; number <= second; number++) {
+        cr_assert_eq(take_signal(), number);
+        cr_assert_not(went_aside);
+    }
+}
+
 Test(task, lost_work_holds_no_signal_back)
 {
     send_long_task();

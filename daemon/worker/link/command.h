@@ -114,11 +114,9 @@ struct worker_report {
 };
 
 struct board_stream {
-    // The completion words, which the device writes: one for each kind of signal, since those may
-    // pass each other.
-    alignas(64) uint64_t completed;
-    uint64_t completed_aside;
-    _Atomic uint64_t overwriting; // the last task that may have begun to destroy its input
+    alignas(64) uint64_t completed; // the completion word, which the device writes
+    _Atomic uint64_t overwriting;   // the last task that may have begun to destroy its input
+    uint64_t completed_aside; // the word of the signals that go aside, since others may pass them
 };
 
 struct board_result {
