@@ -28,3 +28,16 @@ def test_a_teardown_that_fails_is_a_failure(tmp_path, teardown, failed):
     result = run(ROOT / "tests/run-programs", "--in", tmp_path, check=False)
     assert result.returncode == failed
     assert result.stdout.splitlines()[-1] == f"1 passed, {failed} failed, 0 skipped"
+
+
+def test_on_a_gpu_the_tests_of_shares_have_no_company(tmp_path):
+    log = tmp_path / "log"
+    for name in "service-a", "service-neighbours", "service-z":
+        program = tmp_path / name
+        program.write_text(
+            f'#!/bin/sh\necho {name} >>"{log}"\nsleep 0.2\necho {name} >>"{log}"\n'
+            'echo "ok - test" >"${3#--tap=}"\n'
+        )
+        program.chmod(0o755)
+    run(ROOT / "tests/run-programs", "--gpu", "--together", "3", "--in", tmp_path, "service-*")
+    assert log.read_text().split()[2:4] == ["service-neighbours"] * 2
