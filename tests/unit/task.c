@@ -49,6 +49,12 @@ static uint64_t take_signal(void)
     return command.head.number;
 }
 
+static void expect_signal_in_line(uint64_t number)
+{
+    cr_assert_eq(take_signal(), number);
+    cr_assert_not(went_aside);
+}
+
 static bool flush_wakes_worker(void)
 {
     atomic_store(&table.board->worker_asleep, true);
@@ -77,7 +83,7 @@ Test(task, a_lone_task_is_signalled_at_once)
     for (size_t i = 0; i < sizeof costs / sizeof *costs; i++) {
         uint64_t number = begin(&sender, costs[i]);
         cr_assert(flush_wakes_worker());
-        cr_assert_eq(take_signal(), number);
+        expect_signal_in_line(number);
         complete(number);
         cr_assert_not(flush_wakes_worker());
     }
@@ -87,8 +93,8 @@ Test(task, a_task_behind_little_work_is_signalled_at_once)
 {
     uint64_t first = begin(&sender, MIDDLE_COST), second = begin(&sender, MIDDLE_COST);
     task_flush(&table);
-    cr_assert_eq(take_signal(), first);
-    cr_assert_eq(take_signal(), second);
+    expect_signal_in_line(first);
+    expect_signal_in_line(second);
 }
 
 Test(task, tasks_behind_enough_work_share_a_signal_that_is_sent_when_it_ends)
@@ -170,13 +176,13 @@ Test(task, a_held_signal_goes_before_a_task_that_may_not_share_it)
     cr_assert_eq(take_signal(), 0);
 
     uint64_t foreign = begin(&other_sender, 1);
-    cr_assert_eq(take_signal(), held);
+    expect_signal_in_line(held);
     task_keep_from(&table, foreign);
-    cr_assert_eq(take_signal(), foreign);
+    expect_signal_in_line(foreign);
 
     held = begin(&sender, 1);
     task_begin(&table, STREAM_FIRST_BULK, &sender, 1, on_end, NULL);
-    cr_assert_eq(take_signal(), held);
+    expect_signal_in_line(held);
 }
 
 Test(task, a_task_without_a_sender_is_never_held)
@@ -184,7 +190,7 @@ Test(task, a_task_without_a_sender_is_never_held)
     send_long_task();
     uint64_t apart = begin(NULL, 1);
     task_flush(&table);
-    cr_assert_eq(take_signal(), apart);
+    expect_signal_in_line(apart);
 }
 
 Test(task, tasks_without_a_sender_share_no_signal_and_send_none_aside)
@@ -192,10 +198,8 @@ Test(task, tasks_without_a_sender_share_no_signal_and_send_none_aside)
     send_long_task();
     uint64_t first = begin(NULL, 1), second = begin(NULL, 1);
     task_flush(&table);
-    for (uint64_t number = first; number <= second; number++) {
-        cr_assert_eq(take_signal(), number);
-        cr_assert_not(went_aside);
-    }
+    expect_signal_in_line(first);
+    expect_signal_in_line(second);
 }
 
 Test(task, lost_work_holds_no_signal_back)
@@ -207,7 +211,7 @@ Test(task, lost_work_holds_no_signal_back)
 
     uint64_t again = begin(&sender, 1);
     task_flush(&table);
-    cr_assert_eq(take_signal(), again);
+    expect_signal_in_line(again);
 }
 
 // Two long tasks, of which the second has enough ahead of it for its signal to go aside.
@@ -218,12 +222,6 @@ static uint64_t send_signal_aside(void)
     uint64_t number = send_long_task();
     cr_assert(went_aside);
     return number;
-}
-
-static void expect_signal_in_line(uint64_t number)
-{
-    cr_expect_eq(take_signal(), number);
-    cr_expect_not(went_aside);
 }
 
 Test(task, either_word_ends_tasks_whichever_signal_comes_first)
