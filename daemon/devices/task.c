@@ -10,9 +10,10 @@
 enum {
     // A signal costs the worker as much as a small product, and the device 2 µs. But every task
     // waits for its group's.
-    GROUP_TASKS = 2 * BACKEND_SEQUENCE,
+    GROUP_TASKS = BACKEND_LONG_SEQUENCE,
     GROUP_MICROSECONDS = 60,
     LONG_GROUP_MICROSECONDS = 400, // behind at least as much work on its stream
+    SEQUENCE_MICROSECONDS = 30,    // in which a client sends the rest of one
     // Room for whatever is sent between two calls of task_has_room.
     SPARE_TASKS = 32,
     SPARE_RING_BYTES = 64 << 10,
@@ -113,13 +114,15 @@ static void end_group(struct task_table *table)
 }
 
 // A signal ends a sequence, which the worker could else replay as one launch. Jobs come back in the
-// groups in which they were answered, so groups of an odd size would stay so.
+// groups in which they were answered, so groups of an odd size would stay so. The device must have
+// work meanwhile, and its oldest task may be nearly done.
 static bool group_is_amid_sequence(const struct task_table *table)
 {
     const struct task_group *group = &table->group;
+    const struct task *oldest = STAILQ_FIRST(&table->streams[group->stream].tasks);
     return group->size % BACKEND_SEQUENCE != 0 &&
            group->cost < group->size * PLAN_SHORT_MICROSECONDS &&
-           ahead_of_group(table) >= GROUP_MICROSECONDS;
+           ahead_of_group(table) - oldest->cost >= SEQUENCE_MICROSECONDS;
 }
 
 static bool group_has_room(const struct task_table *table, double cost)

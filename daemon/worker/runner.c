@@ -67,15 +67,16 @@ static void launch_sequence(struct runner *runner)
 {
     struct runner_sequence *sequence = &runner->sequence;
     unsigned stream = sequence->heads->stream;
-    bool is_replayed = sequence->length == BACKEND_SEQUENCE &&
-                       backend_replay(runner->backend, stream, sequence->members);
+    unsigned whole = sequence->length - sequence->length % BACKEND_SEQUENCE;
+    bool is_replayed =
+        whole > 0 && backend_replay(runner->backend, stream, sequence->members, whole);
     for (unsigned i = 0; i < sequence->length; i++) {
         const struct command_head *head = &sequence->heads[i];
         const struct multiplication *member = &sequence->members[i];
         gemmd_route *route = &runner->board->results[head->result].route;
         struct error error;
         atomic_store_explicit(&runner->board->begun, head->number, memory_order_relaxed);
-        if (is_replayed)
+        if (is_replayed && i < whole)
             *route = member->plan.route;
         else if (!has_failed(runner, head->result) &&
                  !backend_multiply(runner->backend, stream, &member->product, &member->plan,
@@ -100,7 +101,7 @@ static void multiply(struct runner *runner, struct command *command)
     sequence->heads[sequence->length] = command->head;
     sequence->members[sequence->length++] =
         (struct multiplication){step->product, step->plan, scratch};
-    if (is_alone || sequence->length == BACKEND_SEQUENCE)
+    if (is_alone || sequence->length == BACKEND_LONG_SEQUENCE)
         launch_sequence(runner);
 }
 

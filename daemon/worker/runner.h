@@ -10,8 +10,8 @@
 struct runner_sequence {
     unsigned length;
     uint64_t begun_ns;
-    struct command_head heads[BACKEND_SEQUENCE];
-    struct multiplication members[BACKEND_SEQUENCE];
+    struct command_head heads[BACKEND_LONG_SEQUENCE];
+    struct multiplication members[BACKEND_LONG_SEQUENCE];
 };
 
 struct runner {

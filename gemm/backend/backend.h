@@ -19,9 +19,10 @@ enum {
     BACKEND_BULK_STREAMS = 5,  // the first ones; the device prefers the work of the others
     BACKEND_SOLVER_STREAM = 2, // see solver.h
     BACKEND_REPEATS = 32,      // of the very same multiply, after which it may be cheaper to launch
-    // Products that are replayed as one. Eight are no faster, and with a choice of lengths the
-    // recording of the rare ones costs more than they save.
+    // A sequence of products is replayed as one. It has one of these two lengths: with a wider
+    // choice, recording the rare ones costs more than they save.
     BACKEND_SEQUENCE = 4,
+    BACKEND_LONG_SEQUENCE = 2 * BACKEND_SEQUENCE,
 };
 
 struct backend;
@@ -88,8 +89,8 @@ struct multiplication {
 // Computes the products in turn, each on its plan's route, for the cost of one launch. It can only
 // once that very sequence has come often. Otherwise it queues nothing and returns false, and the
 // caller multiplies them one by one.
-bool backend_replay(struct backend *backend, unsigned stream,
-                    const struct multiplication sequence[BACKEND_SEQUENCE]);
+bool backend_replay(struct backend *backend, unsigned stream, const struct multiplication *sequence,
+                    unsigned length);
 
 // Runs that very plan in the lap's bursts, after one that warms the device, and waits for them.
 bool backend_time(struct backend *backend, unsigned stream, const struct product *product,

@@ -115,7 +115,7 @@ Test(order, large_jobs_of_one_connection_keep_their_dependencies)
 Test(order, a_chain_that_is_sent_again_and_again_follows_its_input)
 {
     enum {
-        LINKS = 11,
+        LINKS = 14, // a long sequence, a short one, and two that are left over
         SIDE = 2,
         ROUNDS = 100
     };

@@ -158,11 +158,11 @@ bool __wrap_backend_multiply(struct backend *backend, unsigned stream,
 
 // Mischief is done only to products that come one by one.
 bool __wrap_backend_replay(struct backend *backend, unsigned stream,
-                           const struct multiplication sequence[BACKEND_SEQUENCE])
+                           const struct multiplication *sequence, unsigned length)
 {
-    for (unsigned i = 0; i < BACKEND_SEQUENCE; i++) {
+    for (unsigned i = 0; i < length; i++) {
         if (sequence[i].product.options.alpha.real >= MISCHIEF_FAULT)
             return false;
     }
-    return __real_backend_replay(backend, stream, sequence);
+    return __real_backend_replay(backend, stream, sequence, length);
 }

@@ -59,15 +59,16 @@ Test(replays, a_repeated_product_follows_its_values_and_its_arguments)
 
 // One product, several times over.
 struct sequence {
-    struct multiplication members[BACKEND_SEQUENCE];
+    struct multiplication members[BACKEND_LONG_SEQUENCE];
+    unsigned length;
 };
 
 static struct sequence sequence_of(const struct fixture *fixture, const struct trial_data *data,
-                                   const struct plan *plan)
+                                   const struct plan *plan, unsigned length)
 {
-    struct sequence sequence;
+    struct sequence sequence = {.length = length};
     uint64_t image = fixture->slab.address;
-    for (unsigned i = 0; i < BACKEND_SEQUENCE; i++)
+    for (unsigned i = 0; i < length; i++)
         sequence.members[i] =
             (struct multiplication){trial_data_product_at(data, image), *plan, image + data->size};
     return sequence;
@@ -76,7 +77,7 @@ static struct sequence sequence_of(const struct fixture *fixture, const struct t
 static bool replay_within(struct fixture *fixture, const struct sequence *sequence, unsigned tries)
 {
     while (tries-- > 0) {
-        if (backend_replay(fixture->backend, fixture->stream, sequence->members))
+        if (backend_replay(fixture->backend, fixture->stream, sequence->members, sequence->length))
             return true;
     }
     return false;
@@ -90,7 +91,7 @@ static bool replay_twice(struct fixture *fixture, const struct trial_data data[2
     fixture_run(fixture, data, plan);
     if (fixture->was_declined || fixture->taken != plan->route)
         return false;
-    struct sequence sequence = sequence_of(fixture, data, plan);
+    struct sequence sequence = sequence_of(fixture, data, plan, BACKEND_LONG_SEQUENCE);
     for (unsigned i = 0; i < 2; i++) {
         struct error error;
         memcpy(fixture->host, data[i].image, data[i].size);
@@ -162,7 +163,21 @@ Test(replays, a_sequence_of_any_plan_follows_its_values)
     fixture_close(&fixture);
 }
 
-Test(replays, a_sequence_that_differs_in_any_member_is_another)
+static void expect_no_other_is_replayed(struct fixture *fixture, const struct sequence *known)
+{
+    for (unsigned i = 0; i < known->length; i++) {
+        struct sequence others[] = {*known, *known, *known};
+        others[0].members[i].product.a.start = known->members[i].product.b.start;
+        others[1].members[i].product.options.alpha.real = 2;
+        others[2].members[i].product.a.cols = others[2].members[i].product.b.rows = 128;
+        for (size_t j = 0; j < LENGTH_OF(others); j++)
+            cr_assert_not(replay_within(fixture, &others[j], 1), "change %zu of %u", j, i);
+    }
+    cr_assert_not(backend_replay(fixture->backend, (fixture->stream + 1) % BACKEND_STREAMS,
+                                 known->members, known->length));
+}
+
+Test(replays, a_sequence_that_differs_in_any_member_or_in_length_is_another)
 {
     struct fixture fixture = open_gpu();
     struct trial trial = trial_make("aligned", GEMMD_BF16, 1, 64, 128, 256, "nt");
@@ -170,21 +185,16 @@ Test(replays, a_sequence_that_differs_in_any_member_is_another)
     cr_assert(fixture_plan(&fixture, &trial, GEMMD_ROUTE_AUTO, &plan));
     struct trial_data data = trial_data_make(&trial);
     cr_assert(fixture_run(&fixture, &data, &plan));
-    const struct sequence known = sequence_of(&fixture, &data, &plan);
-    cr_assert_not(replay_within(&fixture, &known, BACKEND_REPEATS - 1));
-    cr_assert(replay_within(&fixture, &known, 1));
-
-    for (unsigned i = 0; i < BACKEND_SEQUENCE; i++) {
-        struct sequence others[] = {known, known, known};
-        others[0].members[i].product.a.start = known.members[i].product.b.start;
-        others[1].members[i].product.options.alpha.real = 2;
-        others[2].members[i].product.a.cols = others[2].members[i].product.b.rows = 128;
-        for (size_t j = 0; j < LENGTH_OF(others); j++)
-            cr_assert_not(replay_within(&fixture, &others[j], 1), "change %zu of %u", j, i);
+    const struct sequence known[] = {sequence_of(&fixture, &data, &plan, BACKEND_SEQUENCE),
+                                     sequence_of(&fixture, &data, &plan, BACKEND_LONG_SEQUENCE)};
+    for (size_t i = 0; i < LENGTH_OF(known); i++) {
+        unsigned repeats = BACKEND_REPEATS * BACKEND_SEQUENCE / known[i].length;
+        cr_assert_not(replay_within(&fixture, &known[i], repeats - 1));
+        cr_assert(replay_within(&fixture, &known[i], 1));
+        expect_no_other_is_replayed(&fixture, &known[i]);
     }
-    cr_assert_not(
-        backend_replay(fixture.backend, (fixture.stream + 1) % BACKEND_STREAMS, known.members));
-    cr_assert(replay_within(&fixture, &known, 1));
+    for (size_t i = 0; i < LENGTH_OF(known); i++)
+        cr_assert(replay_within(&fixture, &known[i], 1));
     struct error error;
     cr_assert(fixture_wait(&fixture, &error), "%s", error.message);
     trial_data_free(&data);

@@ -122,7 +122,7 @@ Test(task, a_stream_of_short_tasks_settles_into_groups_of_whole_sequences)
         WINDOW = 16,
         GROUPS = 24
     };
-    for (unsigned tenths = 100; tenths < 10 * PLAN_SHORT_MICROSECONDS; tenths += 7) {
+    for (unsigned tenths = 50; tenths < 10 * PLAN_SHORT_MICROSECONDS; tenths += 7) {
         uint64_t answered = table.last_number, size = 0;
         for (unsigned group = 0; answered < table.last_number || group < GROUPS; group++) {
             while (group < GROUPS && table.last_number < answered + WINDOW) {
@@ -135,7 +135,17 @@ Test(task, a_stream_of_short_tasks_settles_into_groups_of_whole_sequences)
             complete(answered = signal);
             task_flush(&table);
         }
-        cr_expect_eq(size, WINDOW / 2, "groups of %ju at %g us", (uintmax_t)size, tenths / 10.0);
+        cr_expect_eq(size, tenths < 75 ? BACKEND_SEQUENCE : BACKEND_LONG_SEQUENCE,
+                     "groups of %ju at %g us", (uintmax_t)size, tenths / 10.0);
+    }
+}
+
+Test(task, the_oldest_task_does_not_cover_the_wait_for_a_sequence)
+{
+    for (unsigned i = 0; i < 2; i++) {
+        uint64_t number = begin(&sender, MIDDLE_COST);
+        task_flush(&table);
+        expect_signal_in_line(number);
     }
 }
 

@@ -179,10 +179,10 @@ bool backend_multiply(struct backend *backend, unsigned stream, const struct pro
 }
 
 // There are no launches to save.
-bool backend_replay(struct backend *backend, unsigned stream,
-                    const struct multiplication sequence[BACKEND_SEQUENCE])
+bool backend_replay(struct backend *backend, unsigned stream, const struct multiplication *sequence,
+                    unsigned length)
 {
-    (void)backend, (void)stream, (void)sequence;
+    (void)backend, (void)stream, (void)sequence, (void)length;
     return false;
 }
 

@@ -14,6 +14,7 @@
 enum {
     LIBRARY_MICROSECONDS = 100, // a graph also starts half a microsecond sooner on the device
     OWN_MICROSECONDS = 12,      // a longer plan gains more by starting while the last one ends
+    SEQUENCED_PRODUCTS = BACKEND_REPEATS * BACKEND_SEQUENCE, // before their sequence is recorded
 };
 
 // What the launches depend on, beside the product's key. The rest of a plan
@@ -149,19 +150,19 @@ bool backend_multiply(struct backend *backend, unsigned stream, const struct pro
     return true;
 }
 
-bool backend_replay(struct backend *backend, unsigned stream,
-                    const struct multiplication sequence[BACKEND_SEQUENCE])
+bool backend_replay(struct backend *backend, unsigned stream, const struct multiplication *sequence,
+                    unsigned length)
 {
-    struct cuda_work works[BACKEND_SEQUENCE];
+    struct cuda_work works[BACKEND_LONG_SEQUENCE];
     struct replay *replay = NULL;
-    for (unsigned i = 0; i < BACKEND_SEQUENCE; i++) {
+    for (unsigned i = 0; i < length; i++) {
         const struct multiplication *member = &sequence[i];
         works[i] =
             (struct cuda_work){backend, stream, &member->product, &member->plan, member->scratch};
         replay = find(&backend->replays->sequences, &works[i], replay ? replay->serial : 0);
     }
-    if (!replay->graph && ++replay->repeats % BACKEND_REPEATS == 0)
-        replay->graph = cuda_multiply_record(works, BACKEND_SEQUENCE, 1);
+    if (!replay->graph && ++replay->repeats % (SEQUENCED_PRODUCTS / length) == 0)
+        replay->graph = cuda_multiply_record(works, length, 1);
     return replay->graph && launch(replay, works);
 }
 
