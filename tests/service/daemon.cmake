@@ -2,7 +2,7 @@ gemmd_test(service daemon
   SOURCES daemon_frames.c daemon_life.c daemon_limits.c daemon_order.c daemon_sharing.c
     daemon_steady.c daemon_fixture.c
   LIBRARIES raw-client
-  NEEDS allocation-counter)
+  NEEDS allocation-counter mischievous-workers)
 gemmd_test(service faults
   SOURCES daemon_faults.c daemon_fixture.c
   LIBRARIES raw-client

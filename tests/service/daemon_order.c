@@ -111,7 +111,7 @@ Test(order, large_jobs_of_one_connection_keep_their_dependencies)
     daemon_fixture_stop();
 }
 
-// The worker finds several jobs at once, and on a GPU comes to replay them as one.
+// The worker finds several jobs at once, and comes to replay them as one.
 Test(order, a_chain_that_is_sent_again_and_again_follows_its_input)
 {
     enum {
@@ -119,7 +119,7 @@ Test(order, a_chain_that_is_sent_again_and_again_follows_its_input)
         SIDE = 2,
         ROUNDS = 100
     };
-    daemon_fixture_connect(daemon_start(NULL));
+    daemon_fixture_connect(daemon_start_mischievous(NULL));
     struct raw_matrix ones = raw_device(&client, SIDE, SIDE, 1), values[LINKS + 1];
     for (unsigned i = 0; i <= LINKS; i++)
         values[i] = raw_device(&client, SIDE, SIDE, 0);

@@ -156,7 +156,7 @@ bool __wrap_backend_multiply(struct backend *backend, unsigned stream,
     return true;
 }
 
-// Mischief is done only to products that come one by one.
+// Mischief is done only to products that come one by one. The CPU, which has no replays, acts one.
 bool __wrap_backend_replay(struct backend *backend, unsigned stream,
                            const struct multiplication *sequence, unsigned length)
 {
@@ -164,5 +164,12 @@ bool __wrap_backend_replay(struct backend *backend, unsigned stream,
         if (sequence[i].product.options.alpha.real >= MISCHIEF_FAULT)
             return false;
     }
-    return __real_backend_replay(backend, stream, sequence, length);
+    if (__wrap_backend_traits(backend)->kind != DEVICE_CPU)
+        return __real_backend_replay(backend, stream, sequence, length);
+    for (const struct multiplication *member = sequence; member < sequence + length; member++) {
+        if (!__real_backend_multiply(backend, stream, &member->product, &member->plan,
+                                     member->scratch, &(gemmd_route){0}, &(struct error){0}))
+            abort();
+    }
+    return true;
 }

@@ -140,13 +140,16 @@ Test(task, a_stream_of_short_tasks_settles_into_groups_of_whole_sequences)
     }
 }
 
-Test(task, the_oldest_task_does_not_cover_the_wait_for_a_sequence)
+Test(task, a_signal_waits_for_a_sequence_only_behind_enough_work_beside_the_oldest_task)
 {
-    for (unsigned i = 0; i < 2; i++) {
-        uint64_t number = begin(&sender, MIDDLE_COST);
+    for (unsigned i = 0; i < 3; i++) {
+        uint64_t number = begin(&sender, 16);
         task_flush(&table);
         expect_signal_in_line(number);
     }
+    begin(&sender, 16);
+    task_flush(&table);
+    cr_assert_eq(take_signal(), 0);
 }
 
 Test(task, only_short_tasks_complete_a_sequence)
