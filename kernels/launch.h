@@ -53,6 +53,14 @@ KERNEL_ARITHMETIC unsigned launch_most_splits(uint64_t tiles, unsigned counters,
                : (unsigned)(LAUNCH_WORKSPACE_SIZE / (tiles * sums * sizeof(float)));
 }
 
+// A product that reads a large B once leaves only B's end in the L2, which the next product with
+// that B evicts before it gets there. So only so many of its bytes are cached as usual, and survive
+// the others. Half of the L2 may hold copies for its other half, so more would not stay.
+KERNEL_ARITHMETIC uint64_t launch_cached_bytes(uint64_t size, uint64_t cache_size)
+{
+    return size <= cache_size / 2 ? size : cache_size * 2 / 5;
+}
+
 // `value`, held between 0 and `limit`.
 KERNEL_ARITHMETIC unsigned launch_clamp(int64_t value, unsigned limit)
 {

@@ -2,6 +2,7 @@
 
 #include "kernels/epilogue.cuh"
 #include "kernels/grid.cuh"
+#include "ptx/ampere.cuh"
 
 namespace
 {
@@ -35,10 +36,15 @@ __device__ void read_a(Number (&room)[Rows][Depth], const kernel_product &produc
     }
 }
 
+// A block's loads come in bursts, so it needs another on its SM to keep the memory busy. Complex
+// numbers take too many registers for that.
+template <typename Number>
+constexpr unsigned blocks_together = std::is_arithmetic_v<Number> ? 2 : 1;
+
 // `Element` is the type of B.
 template <typename Number, typename Element, unsigned Rows>
-__global__ __launch_bounds__(threads, sizeof(Number) == 4 ? 2 : 1) void thin_kernel(
-    const __grid_constant__ kernel_product product)
+__global__ __launch_bounds__(threads, blocks_together<Number>) void thin_kernel(
+    const __grid_constant__ kernel_product product, float cached_share)
 {
     // A may be on the host, so it comes in few trips. In the end its room takes the sums.
     constexpr unsigned depth = (8 << 10) / sizeof(Number);
@@ -55,6 +61,7 @@ __global__ __launch_bounds__(threads, sizeof(Number) == 4 ? 2 : 1) void thin_ker
     uint64_t k_stride = b.k_major ? 1 : b.pitch;
     const Element *next = (const Element *)b.address + corner.batch * b.batch_stride +
                           (corner.col + col) * (b.k_major ? b.pitch : 1) + share * k_stride;
+    uint64_t policy = cache_policy(cached_share);
     Number sums[Rows] = {};
 
     dependency_wait();
@@ -63,7 +70,7 @@ __global__ __launch_bounds__(threads, sizeof(Number) == 4 ? 2 : 1) void thin_ker
         Element held[loads];
 #pragma unroll
         for (unsigned i = 0; i < loads; i++, next += sharers * k_stride)
-            held[i] = i * sharers < left ? *next : Element{};
+            held[i] = i * sharers < left ? global_load(next, policy) : Element{};
         if (first % depth == 0) {
             __syncthreads();
             read_a(room, product, corner, first);
@@ -99,12 +106,12 @@ __global__ __launch_bounds__(threads, sizeof(Number) == 4 ? 2 : 1) void thin_ker
 template <typename Number, typename Element>
 cudaError_t launch(const launch_context *context, const kernel_product &product)
 {
-    bool is_one = product.m == 1;
-    Grid grid = {grid_blocks(product, is_one ? 1 : THIN_ROWS, THIN_COLS), threads};
-    return grid_launch(context, grid,
-                       is_one ? thin_kernel<Number, Element, 1>
-                              : thin_kernel<Number, Element, THIN_ROWS>,
-                       product);
+    unsigned rows = product.m <= 2 ? unsigned(product.m) : unsigned(THIN_ROWS);
+    auto kernel = rows == 1   ? thin_kernel<Number, Element, 1>
+                  : rows == 2 ? thin_kernel<Number, Element, 2>
+                              : thin_kernel<Number, Element, THIN_ROWS>;
+    return grid_launch(context, {grid_blocks(product, rows, THIN_COLS), threads}, kernel, product,
+                       thin_cached_share(&product, sizeof(Element), context->cache_size));
 }
 
 } // namespace

@@ -1,7 +1,9 @@
-// Asynchronous copies and warp-level tensor-core operations, for sm_80 and later.
+// Cache hints, asynchronous copies and warp-level tensor-core operations, for sm_80 and later.
 #pragma once
 
 #include <stdint.h>
+
+#include <type_traits>
 
 __device__ inline uint32_t shared_address(const void *pointer)
 {
@@ -19,6 +21,34 @@ __device__ inline uint32_t kept(uint32_t value)
 __device__ inline uint32_t uniform(uint32_t value)
 {
     return __shfl_sync(~0U, value, 0);
+}
+
+// The L2 keeps this share of what is loaded under it as usual, and drops the rest before any other.
+__device__ inline uint64_t cache_policy(float share)
+{
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_normal.L2::evict_first.b64 %0, %1;"
+        : "=l"(policy)
+        : "f"(share));
+    return policy;
+}
+
+// Only real numbers of 32 and 64 bits heed the policy.
+template <typename Element>
+__device__ Element global_load(const Element *from, uint64_t policy)
+{
+    Element value;
+    if constexpr (std::is_same_v<Element, float>)
+        asm volatile("ld.global.L2::cache_hint.f32 %0, [%1], %2;"
+                     : "=f"(value)
+                     : "l"(from), "l"(policy));
+    else if constexpr (std::is_same_v<Element, double>)
+        asm volatile("ld.global.L2::cache_hint.f64 %0, [%1], %2;"
+                     : "=d"(value)
+                     : "l"(from), "l"(policy));
+    else
+        value = *from;
+    return value;
 }
 
 __device__ inline uint4 shared_load(uint32_t from)

@@ -177,19 +177,17 @@ KERNEL_ARITHMETIC struct tma_unit tma_unit_at(struct tma_schedule schedule,
     return unit;
 }
 
-// A product that reads a large B once leaves only B's end in the L2, which the next product with
-// that B evicts before it gets there. So only this share of each tile's steps is cached as usual,
-// and survives the others. Half of the L2 may hold copies for its other half, so more would not
-// stay.
+// The share of each tile's steps that makes up B's launch_cached_bytes.
 KERNEL_ARITHMETIC unsigned tma_cached_share(const struct kernel_product *product,
                                             struct tma_options options, uint64_t cache_size)
 {
     struct tma_schedule schedule = tma_schedule_of(product, options);
     bool is_read_once = schedule.units == schedule.across && options.cluster == 1;
     uint64_t size = 2 * product->n * product->k;
-    if (!is_read_once || size <= cache_size / 2)
+    uint64_t cached_size = launch_cached_bytes(size, cache_size);
+    if (!is_read_once || cached_size == size)
         return TMA_ALL_STEPS;
-    uint64_t cached = schedule.steps * (cache_size * 2 / 5) / size;
+    uint64_t cached = schedule.steps * cached_size / size;
     return (unsigned)(cached * TMA_ALL_STEPS / schedule.steps);
 }
 

@@ -166,10 +166,14 @@ Test(every_plan, is_right_on_a_few_rows_of_every_other_type)
 Test(every_plan, is_right_against_a_weight_that_outgrows_the_cache)
 {
     struct fixture fixture = fixture_open();
-    for (unsigned i = 0; i < 2; i++) {
-        struct trial trial = trial_make("large weight", GEMMD_BF16, 1, 3, 4200, 4008, layouts[i]);
-        run_candidates(&fixture, &trial);
-    }
+    const struct trial trials[] = {
+        trial_make("large weight", GEMMD_BF16, 1, 3, 4200, 4008, "nt"),
+        trial_make("large weight", GEMMD_BF16, 1, 3, 4200, 4008, "nn"),
+        trial_make("large weight", GEMMD_F32, 1, 3, 4099, 2063, "nn"),
+        trial_make("large weight", GEMMD_F64, 1, 2, 4099, 1031, "nt"),
+    };
+    for (size_t i = 0; i < LENGTH_OF(trials); i++)
+        run_candidates(&fixture, &trials[i]);
     cr_expect_eq(fixture.failures, 0, "%u plans gave a wrong result", fixture.failures);
     fixture_close(&fixture);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "padded/padded.h"
+#include "plain/thin.h"
 #include "tma/tma.h"
 #include "tma/tma_feed.h"
 
@@ -121,6 +122,24 @@ static unsigned count_cached(unsigned share, unsigned first, unsigned end)
     for (unsigned step = first; step < end; step++)
         count += tma_caches_step(share, step);
     return count;
+}
+
+Test(kernel_layout, the_thin_kernel_spares_the_cache_only_for_a_large_b_that_is_read_once)
+{
+    const uint64_t cache = 50 << 20;
+    const struct kernel_product thin = {.batch = 1, .m = THIN_ROWS, .n = 4096, .k = 1280};
+    cr_expect_eq(thin_cached_share(&thin, sizeof(double), cache), 0.5);
+    cr_expect_eq(thin_cached_share(&thin, sizeof(float), cache), 1);
+
+    struct kernel_product other = thin;
+    other.batch = 2;
+    cr_expect_eq(thin_cached_share(&other, sizeof(double), cache), 1, "both have the same B");
+    other.b.batch_stride = thin.n * thin.k;
+    cr_expect_eq(thin_cached_share(&other, sizeof(double), cache), 0.25);
+    other.m++;
+    cr_expect_eq(thin_cached_share(&other, sizeof(double), cache), 1);
+    other = (struct kernel_product){.batch = 1, .m = 1, .n = 1};
+    cr_expect_eq(thin_cached_share(&other, sizeof(double), cache), 1, "a share of 0 is illegal");
 }
 
 Test(kernel_layout, only_a_large_b_that_is_read_once_spares_the_cache)
