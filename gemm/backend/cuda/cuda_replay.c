@@ -155,6 +155,8 @@ bool backend_replay(struct backend *backend, unsigned stream, const struct multi
 {
     struct cuda_work works[BACKEND_LONG_SEQUENCE];
     struct replay *replay = NULL;
+    if (length != BACKEND_SEQUENCE && length != BACKEND_LONG_SEQUENCE)
+        return false;
     for (unsigned i = 0; i < length; i++) {
         const struct multiplication *member = &sequence[i];
         works[i] =
