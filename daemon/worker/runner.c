@@ -68,8 +68,7 @@ static void launch_sequence(struct runner *runner)
     struct runner_sequence *sequence = &runner->sequence;
     unsigned stream = sequence->heads->stream;
     unsigned whole = sequence->length - sequence->length % BACKEND_SEQUENCE;
-    bool is_replayed =
-        whole > 0 && backend_replay(runner->backend, stream, sequence->members, whole);
+    bool is_replayed = backend_replay(runner->backend, stream, sequence->members, whole);
     for (unsigned i = 0; i < sequence->length; i++) {
         const struct command_head *head = &sequence->heads[i];
         const struct multiplication *member = &sequence->members[i];

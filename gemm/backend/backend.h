@@ -87,8 +87,8 @@ struct multiplication {
 };
 
 // Computes the products in turn, each on its plan's route, for the cost of one launch. It can only
-// once that very sequence has come often. Otherwise it queues nothing and returns false, and the
-// caller multiplies them one by one.
+// if they have a sequence's length, and that very sequence has come often. Otherwise it queues
+// nothing and returns false, and the caller multiplies them one by one.
 bool backend_replay(struct backend *backend, unsigned stream, const struct multiplication *sequence,
                     unsigned length);
 

@@ -86,12 +86,12 @@ static bool replay_within(struct fixture *fixture, const struct sequence *sequen
 // The second values are for the graph that the first have left. False if the library refuses the
 // plan.
 static bool replay_twice(struct fixture *fixture, const struct trial_data data[2],
-                         const struct plan *plan)
+                         const struct plan *plan, unsigned length)
 {
     fixture_run(fixture, data, plan);
     if (fixture->was_declined || fixture->taken != plan->route)
         return false;
-    struct sequence sequence = sequence_of(fixture, data, plan, BACKEND_LONG_SEQUENCE);
+    struct sequence sequence = sequence_of(fixture, data, plan, length);
     for (unsigned i = 0; i < 2; i++) {
         struct error error;
         memcpy(fixture->host, data[i].image, data[i].size);
@@ -116,8 +116,10 @@ static void replay_every_plan(struct fixture *fixture, struct trial trial)
     if (!trial.product.options.top_k)
         plan_candidates_list(&candidates, &data->product, fixture->device);
     unsigned replayed = 0;
-    for (size_t i = 0; i < candidates.count; i++)
-        replayed += replay_twice(fixture, data, &candidates.plans[i]);
+    for (size_t i = 0; i < candidates.count; i++) {
+        replayed += replay_twice(fixture, data, &candidates.plans[i], BACKEND_SEQUENCE) &&
+                    replay_twice(fixture, data, &candidates.plans[i], BACKEND_LONG_SEQUENCE);
+    }
     cr_expect_gt(replayed, 0, "%s", trial.name);
     trial_data_free(&data[0]);
     trial_data_free(&data[1]);
@@ -192,6 +194,11 @@ Test(replays, a_sequence_that_differs_in_any_member_or_in_length_is_another)
         cr_assert_not(replay_within(&fixture, &known[i], repeats - 1));
         cr_assert(replay_within(&fixture, &known[i], 1));
         expect_no_other_is_replayed(&fixture, &known[i]);
+    }
+    for (unsigned length = 0; length < BACKEND_LONG_SEQUENCE; length++) {
+        struct sequence part = sequence_of(&fixture, &data, &plan, length);
+        cr_assert_eq(replay_within(&fixture, &part, BACKEND_REPEATS * BACKEND_SEQUENCE),
+                     length == BACKEND_SEQUENCE, "of %u", length);
     }
     for (size_t i = 0; i < LENGTH_OF(known); i++)
         cr_assert(replay_within(&fixture, &known[i], 1));
