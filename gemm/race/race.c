@@ -4,8 +4,11 @@
 #include <string.h>
 
 enum {
-    MOST_OWN_PLANS = 10,
     MOST_LIBRARY_PLANS = 2,
+    // The model's errors are alike for all the plans of a route, so one route must not take every
+    // place. Each of ours has some, and the further ones go to the best of either.
+    PLANS_OF_A_ROUTE = 3,
+    FURTHER_PLANS = 7,
     MOST_CHALLENGERS = 3, // in the final, for each favourite
     MOST_LAUNCHES = 16,
     BURST_MICROSECONDS = 120, // beside which the clock's half a microsecond is of no account
@@ -148,8 +151,10 @@ bool race_begin(struct race *race, enum race_kind kind, const struct product *pr
         }
         enter_best(race, &candidates, GEMMD_ROUTE_CUBLASLT, MOST_LIBRARY_PLANS,
                    library_hopeless * best);
-        enter_best(race, &candidates, GEMMD_ROUTE_AUTO, MOST_OWN_PLANS,
-                   fmax(own_hopeless * best, LONGEST_LAUNCH_MICROSECONDS));
+        double limit = fmax(own_hopeless * best, LONGEST_LAUNCH_MICROSECONDS);
+        enter_best(race, &candidates, GEMMD_ROUTE_TMA, PLANS_OF_A_ROUTE, limit);
+        enter_best(race, &candidates, GEMMD_ROUTE_PADDED, PLANS_OF_A_ROUTE, limit);
+        enter_best(race, &candidates, GEMMD_ROUTE_AUTO, FURTHER_PLANS, limit);
     }
     add_scratch(race);
     race->is_long = best >= PLAN_SHORT_MICROSECONDS;

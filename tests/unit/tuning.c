@@ -267,6 +267,27 @@ Test(tuning, a_plan_that_the_back_end_refuses_is_replaced)
     cr_expect_eq(plan_of(&product).route, GEMMD_ROUTE_TMA);
 }
 
+static gemmd_route fast_route;
+
+static struct lap_result one_route_is_fast(const struct plan *plan)
+{
+    return (struct lap_result){plan->route == fast_route ? 14 : 21, {1, -2}, 0, 0};
+}
+
+Test(tuning, a_route_that_looks_a_little_slower_than_many_plans_of_another_still_races)
+{
+    const gemmd_route routes[] = {GEMMD_ROUTE_TMA, GEMMD_ROUTE_PADDED};
+    const char *const shapes[] = {"bf16,1,6144,4096,nt", "bf16,512,512,512,nt"};
+    for (size_t i = 0; i < sizeof routes / sizeof *routes; i++) {
+        fast_route = routes[i];
+        tuning.factors[fast_route][GEMMD_BF16] = 1;
+        tuning.factors[routes[1 - i]][GEMMD_BF16] = 0.8;
+        struct product product = product_of(shapes[i]);
+        tune(&product, one_route_is_fast);
+        cr_expect_eq(plan_of(&product).route, fast_route, "%s", shapes[i]);
+    }
+}
+
 static struct lap_result library_is_a_little_faster(const struct plan *plan)
 {
     return (struct lap_result){plan->route == GEMMD_ROUTE_CUBLASLT ? 20 : 22, {0}, 0, 0};
