@@ -14,6 +14,9 @@ enum {
 // a factor that moves changes how long jobs are cut, so that their tuned parts no longer occur.
 static const double tolerated_error = 1.15;
 
+// A route's error on a product that it is far from winning says little of those that it gets.
+static const double near_best = 1.5;
+
 static const unsigned types[] = {GEMMD_BF16, GEMMD_F16,  GEMMD_F32, TUNING_TF32, GEMMD_F64,
                                  GEMMD_E4M3, GEMMD_E5M2, GEMMD_I8,  GEMMD_C64,   GEMMD_C128};
 
@@ -67,6 +70,21 @@ static double median(double ratios[CALIBRATION_PRODUCTS])
     return sqrt(ratios[(count - 1) / 2] * ratios[count / 2]);
 }
 
+// By the model, or as measured.
+static bool has_chance(const struct race *race, const struct race_entrant *entrant)
+{
+    double predicted = INFINITY, measured = INFINITY;
+    for (const struct race_entrant *rival = race->entrants; rival < race->entrants + race->count;
+         rival++) {
+        if (rival->microseconds > 0) {
+            predicted = fmin(predicted, rival->plan.microseconds);
+            measured = fmin(measured, rival->microseconds);
+        }
+    }
+    return entrant->plan.microseconds <= near_best * predicted ||
+           entrant->microseconds <= near_best * measured;
+}
+
 void calibration_take(struct calibration *calibration, const struct race *race,
                       struct tuning *tuning)
 {
@@ -74,8 +92,9 @@ void calibration_take(struct calibration *calibration, const struct race *race,
     for (const struct race_entrant *entrant = race->entrants;
          entrant < race->entrants + race->count; entrant++) {
         double *ratios = calibration->ratios[route_without_repack(entrant->plan.route)];
-        ratios[calibration->done % CALIBRATION_PRODUCTS] =
-            entrant->microseconds / entrant->plan.microseconds;
+        if (has_chance(race, entrant))
+            ratios[calibration->done % CALIBRATION_PRODUCTS] =
+                entrant->microseconds / entrant->plan.microseconds;
     }
     if (++calibration->done % CALIBRATION_PRODUCTS != 0)
         return;

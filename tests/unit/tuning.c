@@ -367,14 +367,19 @@ Test(tuning, any_product_races_in_few_laps_as_a_sound_product_of_the_same_key)
     }
 }
 
-Test(tuning, a_route_that_is_far_from_its_rates_gets_a_factor)
+static void calibrate(device_function *device)
 {
     struct calibration calibration = {0};
     for (struct product sample;
          calibration_next(&calibration, &hopper, 1000, 32ULL << 30, &sample);) {
-        run(RACE_ROUTES, &sample, library_is_slow);
+        run(RACE_ROUTES, &sample, device);
         calibration_take(&calibration, &race, &tuning);
     }
+}
+
+Test(tuning, a_route_that_is_far_from_its_rates_gets_a_factor)
+{
+    calibrate(library_is_slow);
     cr_expect_float_eq(tuning.factors[GEMMD_ROUTE_CUBLASLT][GEMMD_F64], 2, 1e-9);
     cr_expect_float_eq(tuning.factors[GEMMD_ROUTE_CUBLASLT][TUNING_TF32], 2, 1e-9);
     cr_expect_eq(tuning.factors[GEMMD_ROUTE_TMA][GEMMD_BF16], 0);
@@ -382,6 +387,37 @@ Test(tuning, a_route_that_is_far_from_its_rates_gets_a_factor)
     struct plan built_in;
     cr_assert(plan_choose(&product, &hopper, &built_in, &error));
     cr_expect_float_eq(plan_of(&product).microseconds, 2 * built_in.microseconds, 1e-3);
+}
+
+static double padded_on_cubes, padded_on_few_rows; // times the prediction
+
+static struct lap_result padded_is_mispredicted(const struct plan *plan)
+{
+    struct lap_result result = as_predicted(plan);
+    bool is_cube = race.product.d.rows == race.product.d.cols;
+    if (plan->route == GEMMD_ROUTE_PADDED)
+        result.microseconds *= is_cube ? padded_on_cubes : padded_on_few_rows;
+    return result;
+}
+
+Test(tuning, a_factor_rests_only_on_products_where_its_route_has_a_chance)
+{
+    const struct {
+        double cubes, few_rows, before, after;
+    } cases[] = {
+        {0.8, 1, 1, 1},     // as on an H100, where it still takes three times as long on cubes
+        {0.8, 1, 0.8, 1},   // a stored factor is corrected
+        {0.25, 1, 1, 0.25}, // it wins where the model gives it no chance
+        {1, 2, 1, 2},       // and the reverse
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        padded_on_cubes = cases[i].cubes;
+        padded_on_few_rows = cases[i].few_rows;
+        tuning.factors[GEMMD_ROUTE_PADDED][GEMMD_BF16] = cases[i].before;
+        calibrate(padded_is_mispredicted);
+        cr_expect_float_eq(tuning.factors[GEMMD_ROUTE_PADDED][GEMMD_BF16], cases[i].after, 1e-9,
+                           "case %zu", i);
+    }
 }
 
 Test(tuning, the_cache_follows_the_tuning_and_gives_what_ran_longest_first)
