@@ -217,9 +217,9 @@ launch_status tma_launch(const launch_context *context, const kernel_product *pr
     if (options.splits > 1)
         return launch_partial(context, product, options);
     tma_schedule schedule = tma_schedule_of(product, options);
-    unsigned clusters = std::min(schedule.units, context->processors / options.cluster);
-    if (sources)
-        clusters = tma_feed_clusters(schedule, options, clusters);
+    unsigned most = std::min(schedule.units, context->processors / options.cluster);
+    unsigned clusters =
+        sources ? tma_feed_clusters(schedule, options, most) : tma_even_clusters(schedule, most);
     unsigned blocks = clusters * options.cluster;
     Work work = work_of(product, options, clusters);
     if (sources) {

@@ -177,6 +177,15 @@ KERNEL_ARITHMETIC struct tma_unit tma_unit_at(struct tma_schedule schedule,
     return unit;
 }
 
+// A single row of tiles is bound by the memory, which a last wave of a few blocks could not keep
+// busy. So it gets the fewest clusters that need no more waves.
+KERNEL_ARITHMETIC unsigned tma_even_clusters(struct tma_schedule schedule, unsigned most)
+{
+    if (schedule.units != schedule.across)
+        return most;
+    return (unsigned)launch_tiles(schedule.units, (unsigned)launch_tiles(schedule.units, most));
+}
+
 // The share of each tile's steps that makes up B's launch_cached_bytes.
 KERNEL_ARITHMETIC unsigned tma_cached_share(const struct kernel_product *product,
                                             struct tma_options options, uint64_t cache_size)

@@ -84,6 +84,11 @@ Test(every_plan, is_right_when_each_block_has_several_tiles)
     run_shape(1, 4099, 1283, 135, false);
 }
 
+Test(every_plan, is_right_when_a_single_row_of_tiles_takes_several_waves)
+{
+    run_shape(1, 5, 17093, 135, true);
+}
+
 // The kernel that copies its own inputs has several groups of cells here, and tiles that wait for
 // them.
 Test(every_plan, is_right_when_the_copies_take_several_waves)

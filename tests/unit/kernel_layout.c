@@ -116,6 +116,24 @@ Test(kernel_layout, the_tma_schedule_covers_each_row_of_each_tile_once)
     }
 }
 
+Test(kernel_layout, only_a_single_row_of_tiles_gives_up_blocks_to_fill_its_last_wave)
+{
+    const struct {
+        uint64_t batch, m, n;
+        unsigned clusters;
+    } cases[] = {
+        {1, 16, 18432, 96}, {1, 64, 8449, 67},   {1, 1, 8448, 132},
+        {1, 1, 16896, 132}, {1, 65, 18432, 132}, {2, 16, 18432, 132},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct kernel_product product = {
+            .batch = cases[i].batch, .m = cases[i].m, .n = cases[i].n, .k = 4096};
+        struct tma_options options = {TMA_SMALLEST_TILE, 1, 1, 1};
+        cr_expect_eq(tma_even_clusters(tma_schedule_of(&product, options), 132), cases[i].clusters,
+                     "case %zu", i);
+    }
+}
+
 static unsigned count_cached(unsigned share, unsigned first, unsigned end)
 {
     unsigned count = 0;
