@@ -177,8 +177,8 @@ KERNEL_ARITHMETIC struct tma_unit tma_unit_at(struct tma_schedule schedule,
     return unit;
 }
 
-// A single row of tiles is bound by the memory, which a last wave of a few blocks could not keep
-// busy. So it gets the fewest clusters that need no more waves.
+// A single row of units reads each byte of B from the memory, which a last wave of a few blocks
+// could not keep busy. So it gets the fewest clusters that need no more waves.
 KERNEL_ARITHMETIC unsigned tma_even_clusters(struct tma_schedule schedule, unsigned most)
 {
     if (schedule.units != schedule.across)

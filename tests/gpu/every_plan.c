@@ -87,6 +87,7 @@ Test(every_plan, is_right_when_each_block_has_several_tiles)
 Test(every_plan, is_right_when_a_single_row_of_tiles_takes_several_waves)
 {
     run_shape(1, 5, 17093, 135, true);
+    run_shape(1, 130, 17093, 70, false);
 }
 
 // The kernel that copies its own inputs has several groups of cells here, and tiles that wait for
