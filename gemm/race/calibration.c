@@ -14,8 +14,7 @@ enum {
 // a factor that moves changes how long jobs are cut, so that their tuned parts no longer occur.
 static const double tolerated_error = 1.15;
 
-// A route's error on a product that it is far from winning says little of those that it gets.
-static const double near_best = 1.5;
+static const double near_best = 1.5; // a route that takes longer has no chance
 
 static const unsigned types[] = {GEMMD_BF16, GEMMD_F16,  GEMMD_F32, TUNING_TF32, GEMMD_F64,
                                  GEMMD_E4M3, GEMMD_E5M2, GEMMD_I8,  GEMMD_C64,   GEMMD_C128};
@@ -85,21 +84,32 @@ static bool has_chance(const struct race *race, const struct race_entrant *entra
            entrant->microseconds <= near_best * measured;
 }
 
+// An error on products that a route is far from winning says little of those that it gets, and
+// these may be a single lap. So its factor goes only as far from 1 as both medians do. It is 0 if
+// the route never ran.
+static double factor_of(struct calibration_ratios *ratios)
+{
+    double all = median(ratios->all), with_chance = median(ratios->with_chance);
+    if (with_chance == 0)
+        return all > 0 ? 1 : 0;
+    return fmin(fmax(all, fmin(with_chance, 1)), fmax(with_chance, 1));
+}
+
 void calibration_take(struct calibration *calibration, const struct race *race,
                       struct tuning *tuning)
 {
-    unsigned type = tuning_type(&race->product);
+    unsigned type = tuning_type(&race->product), sample = calibration->done % CALIBRATION_PRODUCTS;
     for (const struct race_entrant *entrant = race->entrants;
          entrant < race->entrants + race->count; entrant++) {
-        double *ratios = calibration->ratios[route_without_repack(entrant->plan.route)];
-        if (has_chance(race, entrant))
-            ratios[calibration->done % CALIBRATION_PRODUCTS] =
-                entrant->microseconds / entrant->plan.microseconds;
+        struct calibration_ratios *ratios =
+            &calibration->ratios[route_without_repack(entrant->plan.route)];
+        ratios->all[sample] = entrant->microseconds / entrant->plan.microseconds;
+        ratios->with_chance[sample] = has_chance(race, entrant) ? ratios->all[sample] : 0;
     }
     if (++calibration->done % CALIBRATION_PRODUCTS != 0)
         return;
     for (gemmd_route route = 0; (int)route < ROUTE_COUNT; route++) {
-        double factor = median(calibration->ratios[route]);
+        double factor = factor_of(&calibration->ratios[route]);
         double change = factor / tuning_factor(tuning, route, type);
         if (factor > 0 && fmax(change, 1 / change) > tolerated_error) {
             tuning->factors[route][type] = factor;

@@ -1,5 +1,5 @@
 // Corrects the cost model for a card: a few products of each type race their routes, and a route's
-// factor is the median of what it took over what the built-in rates predict. Zero it to begin.
+// factor is a median of what it took over what the built-in rates predict. Zero it to begin.
 #pragma once
 
 #include "race.h"
@@ -8,9 +8,15 @@ enum {
     CALIBRATION_PRODUCTS = 3, // of each type
 };
 
+// Of a route's time to its prediction, on each product; 0 where it has none.
+struct calibration_ratios {
+    double all[CALIBRATION_PRODUCTS];
+    double with_chance[CALIBRATION_PRODUCTS]; // only where it is near the best
+};
+
 struct calibration {
-    unsigned done;                                    // products
-    double ratios[ROUTE_COUNT][CALIBRATION_PRODUCTS]; // for the present type; 0 if not timed
+    unsigned done;                                 // products
+    struct calibration_ratios ratios[ROUTE_COUNT]; // of the current type
 };
 
 // The product to race now, which takes the device a part of `microseconds`, and whose matrices take

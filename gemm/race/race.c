@@ -18,6 +18,9 @@ enum {
     LONGEST_REST_MICROSECONDS = 25000, // since a lap may have been held up
 };
 
+_Static_assert(2 + MOST_LIBRARY_PLANS + 2 * PLANS_OF_A_ROUTE + FURTHER_PLANS <= RACE_MOST_ENTRANTS,
+               "they all fit, beside the two favourites");
+
 // A plan is not timed if it is expected to take so many times as long as the best. The model knows
 // less of the library, whose own first choice may in turn be far from its best.
 static const double own_hopeless = 1.5, library_hopeless = 4, algorithms_hopeless = 1.6;

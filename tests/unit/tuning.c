@@ -400,7 +400,7 @@ static struct lap_result padded_is_mispredicted(const struct plan *plan)
     return result;
 }
 
-Test(tuning, a_factor_rests_only_on_products_where_its_route_has_a_chance)
+Test(tuning, a_factor_must_hold_on_the_products_where_its_route_has_a_chance)
 {
     const struct {
         double cubes, few_rows, before, after;
@@ -408,7 +408,9 @@ Test(tuning, a_factor_rests_only_on_products_where_its_route_has_a_chance)
         {0.8, 1, 1, 1},     // as on an H100, where it still takes three times as long on cubes
         {0.8, 1, 0.8, 1},   // a stored factor is corrected
         {0.25, 1, 1, 0.25}, // it wins where the model gives it no chance
-        {1, 2, 1, 2},       // and the reverse
+        {3, 2, 1, 2},       // it loses where the model gives it one
+        {1, 3, 1, 1},       // one lap was spoilt
+        {0.8, 3, 1, 1},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         padded_on_cubes = cases[i].cubes;
@@ -418,6 +420,13 @@ Test(tuning, a_factor_rests_only_on_products_where_its_route_has_a_chance)
         cr_expect_float_eq(tuning.factors[GEMMD_ROUTE_PADDED][GEMMD_BF16], cases[i].after, 1e-9,
                            "case %zu", i);
     }
+}
+
+Test(tuning, a_stored_factor_is_dropped_even_if_its_route_has_no_chance_anywhere)
+{
+    tuning.factors[GEMMD_ROUTE_TMA][GEMMD_E4M3] = 0.5;
+    calibrate(as_predicted);
+    cr_expect_eq(tuning_factor(&tuning, GEMMD_ROUTE_TMA, GEMMD_E4M3), 1);
 }
 
 Test(tuning, the_cache_follows_the_tuning_and_gives_what_ran_longest_first)
