@@ -36,26 +36,32 @@ static bool is_first_time(const char *name)
     return marker >= 0;
 }
 
-struct backend *__wrap_backend_open(unsigned ordinal, struct error *error)
-{
-    if (access(in_folder(MISCHIEF_BROKEN), F_OK) != 0)
-        return __real_backend_open(ordinal, error);
-    error_set(error, GEMMD_DEVICE_ERROR, "the test has broken the device");
-    return NULL;
-}
+static struct device_traits posed; // written before the worker has a second thread
 
-const struct device_traits *__wrap_backend_traits(const struct backend *backend)
+static void pose(const struct device_traits *real)
 {
-    static struct device_traits posed;
-    const struct device_traits *real = __real_backend_traits(backend);
-    if (!getenv(MISCHIEF_POSING))
-        return real;
     posed = hopper;
     posed.memory = real->memory;
     posed.slab_multiple = real->slab_multiple;
     posed.processors = 2;
     posed.bandwidth = 2000;
-    return &posed;
+}
+
+struct backend *__wrap_backend_open(unsigned ordinal, struct error *error)
+{
+    if (access(in_folder(MISCHIEF_BROKEN), F_OK) == 0) {
+        error_set(error, GEMMD_DEVICE_ERROR, "the test has broken the device");
+        return NULL;
+    }
+    struct backend *backend = __real_backend_open(ordinal, error);
+    if (backend)
+        pose(__real_backend_traits(backend));
+    return backend;
+}
+
+const struct device_traits *__wrap_backend_traits(const struct backend *backend)
+{
+    return getenv(MISCHIEF_POSING) ? &posed : __real_backend_traits(backend);
 }
 
 bool __wrap_backend_slab_create(struct backend *backend, uint64_t size, struct slab *slab,
