@@ -188,6 +188,10 @@ Test(blas, children_forked_among_busy_threads_offload_on_their_own)
         THREADS = 4,
         CHILDREN = 10
     };
+#ifdef __SANITIZE_ADDRESS__
+    daemon_stop(&service);
+    cr_skip_test("a child can inherit a lock of ASan's allocator that another thread held");
+#endif
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++)
         cr_assert_eq(pthread_create(&threads[i], NULL, multiply_until_stopped, NULL), 0);
